@@ -1,0 +1,66 @@
+#pragma once
+
+#include <Eigen/Core>
+#include <concepts>
+#include <functional>
+#include <limits>
+#include <type_traits>
+
+namespace bilevel {
+
+using Index = Eigen::Index;
+
+template <class T>
+using Vector = Eigen::Matrix<T, Eigen::Dynamic, 1>;
+template <class T>
+using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
+
+/// Arguments of functors and sets. An output comes sized and is overwritten.
+template <class T>
+using ConstRef = const Eigen::Ref<const Vector<T>>&;
+template <class T>
+using Ref = Eigen::Ref<Vector<T>>;
+template <class T>
+using MatrixRef = Eigen::Ref<Matrix<T>>;
+using In = ConstRef<double>;
+using Out = Ref<double>;
+
+template <class T>
+concept Real = std::same_as<T, double> || std::same_as<T, float>;
+
+template <Real T>
+inline constexpr T infinity = std::numeric_limits<T>::infinity();
+template <Real T>
+inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
+template <Real T>
+inline constexpr T machine_epsilon = std::numeric_limits<T>::epsilon();
+
+namespace detail {
+
+/// The type behind a functor or set that may have been given through std::ref.
+template <class Held>
+using Unwrapped = std::remove_cvref_t<std::unwrap_reference_t<std::remove_cvref_t<Held>>>;
+
+template <class Held>
+constexpr auto& unwrap(Held& held) {
+  if constexpr (std::same_as<Unwrapped<Held>, std::remove_cv_t<Held>>) {
+    return held;
+  } else {
+    return held.get();
+  }
+}
+
+/// Vectorised, unlike Eigen's allFinite(): 0 * v is NaN exactly where v is not finite.
+template <class Derived>
+bool all_finite(const Eigen::MatrixBase<Derived>& v) {
+  return (v * typename Derived::Scalar(0)).sum() == 0;
+}
+
+/// The largest magnitude, and 0 for an empty vector.
+template <class Derived>
+typename Derived::Scalar max_abs(const Eigen::MatrixBase<Derived>& v) {
+  return v.size() == 0 ? typename Derived::Scalar(0) : v.cwiseAbs().maxCoeff();
+}
+
+}  // namespace detail
+}  // namespace bilevel

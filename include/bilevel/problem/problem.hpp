@@ -1,0 +1,142 @@
+#pragma once
+
+#include <tuple>
+#include <utility>
+
+#include "bilevel/core/checks.hpp"
+#include "bilevel/problem/concepts.hpp"
+#include "bilevel/problem/parts.hpp"
+#include "bilevel/sets/concepts.hpp"
+#include "bilevel/sets/free.hpp"
+
+namespace bilevel {
+
+/// min F(x, y) over x in X with G(x, y) <= 0,
+/// where y solves min f(x, y) over y in Y with g(x, y) <= 0 and h(x, y) = 0.
+///
+/// A problem owns its parts; give one through std::ref to share it. Each `with_` member returns a
+/// new problem.
+template <class Upper, class Lower, class Inequalities = Absent, class Equalities = Absent,
+          class UpperInequalities = Absent, class XSet = Free, class YSet = Free,
+          class MultiplierSet = Free, class Subtracted = Absent>
+class Problem : public detail::Parts<Problem, Upper, Lower, Inequalities, Equalities,
+                                     UpperInequalities, XSet, YSet, MultiplierSet, Subtracted> {
+  using Base = typename Problem::Parts;
+
+ public:
+  using Scalar = detail::ScalarOf<Upper>;
+
+  static_assert(Objective<Upper, Scalar>,
+                "F needs `double operator()(In x, In y) const` and "
+                "`void gradient(In x, In y, Out dx, Out dy) const`; bilevel::autodiff makes both "
+                "from a lambda.");
+  static_assert(Objective<Lower, Scalar>,
+                "f needs `double operator()(In x, In y) const` and "
+                "`void gradient(In x, In y, Out dx, Out dy) const`, in the same scalar type as F; "
+                "bilevel::autodiff makes both from a lambda.");
+
+  static constexpr bool minimax = false;
+
+  Problem(Upper upper, Lower lower)
+      : Base({std::move(upper), std::move(lower), {}, {}, {}, {}, {}, {}, {}}) {}
+  explicit Problem(typename Base::Tuple parts) : Base(std::move(parts)) {}
+
+  template <class Functor>
+  [[nodiscard]] auto with_lower_inequalities(Functor g) const {
+    return this->template with<2>(checked_rows("the lower inequalities", std::move(g)));
+  }
+  template <class Functor>
+  [[nodiscard]] auto with_lower_equalities(Functor h) const {
+    return this->template with<3>(checked_rows("the lower equalities", std::move(h)));
+  }
+  template <class Functor>
+  [[nodiscard]] auto with_upper_inequalities(Functor rows) const {
+    return this->template with<4>(checked_rows("the upper inequalities", std::move(rows)));
+  }
+  template <class Set>
+  [[nodiscard]] auto with_x_set(Set set) const {
+    return this->template with_set<5, Scalar>(std::move(set));
+  }
+  template <class Set>
+  [[nodiscard]] auto with_y_set(Set set) const {
+    return this->template with_set<6, Scalar>(std::move(set));
+  }
+  /// The paper's Z: BiC-GAFFA keeps its multipliers, those of g and then of h, in this set.
+  template <class Set>
+  [[nodiscard]] auto with_multiplier_set(Set set) const {
+    return this->template with_set<7, Scalar>(std::move(set));
+  }
+  /// Makes the upper objective F - F2, both convex: the form that iP-DCA takes.
+  template <class Functor>
+  [[nodiscard]] auto with_subtracted_objective(Functor subtracted) const {
+    static_assert(Objective<Functor, Scalar>, "F2 needs the same members as F.");
+    return this->template with<8>(std::move(subtracted));
+  }
+
+  [[nodiscard]] const auto& lower_inequalities() const { return this->template part<2>(); }
+  [[nodiscard]] const auto& lower_equalities() const { return this->template part<3>(); }
+  [[nodiscard]] const auto& upper_inequalities() const { return this->template part<4>(); }
+  [[nodiscard]] const auto& x_set() const { return this->template part<5>(); }
+  [[nodiscard]] const auto& y_set() const { return this->template part<6>(); }
+  [[nodiscard]] const auto& multiplier_set() const { return this->template part<7>(); }
+  [[nodiscard]] const auto& subtracted_objective() const { return this->template part<8>(); }
+
+  static constexpr bool has_lower_inequalities = Present<Inequalities>;
+  static constexpr bool has_lower_equalities = Present<Equalities>;
+  static constexpr bool has_upper_inequalities = Present<UpperInequalities>;
+  static constexpr bool has_subtracted_objective = Present<Subtracted>;
+
+  [[nodiscard]] Index inequality_count() const { return detail::row_count(lower_inequalities()); }
+  [[nodiscard]] Index equality_count() const { return detail::row_count(lower_equalities()); }
+  [[nodiscard]] Index lower_row_count() const { return inequality_count() + equality_count(); }
+  [[nodiscard]] Index upper_row_count() const { return detail::row_count(upper_inequalities()); }
+
+  /// F, less F2 if there is one.
+  [[nodiscard]] Scalar upper_value(ConstRef<Scalar> x, ConstRef<Scalar> y) const {
+    Scalar value = this->upper_objective()(x, y);
+    if constexpr (has_subtracted_objective) value -= subtracted_objective()(x, y);
+    return value;
+  }
+
+  /// The rows of g, then those of h.
+  void lower_rows(ConstRef<Scalar> x, ConstRef<Scalar> y, Ref<Scalar> values) const {
+    if constexpr (has_lower_inequalities) {
+      Ref<Scalar> head = values.head(inequality_count());
+      if (head.size() > 0) lower_inequalities()(x, y, head);
+    }
+    if constexpr (has_lower_equalities) {
+      Ref<Scalar> tail = values.tail(equality_count());
+      if (tail.size() > 0) lower_equalities()(x, y, tail);
+    }
+  }
+
+  /// Throws unless (x0, y0) is finite and fits the sets.
+  void check_start(ConstRef<Scalar> x0, ConstRef<Scalar> y0) const {
+    detail::check_start("x0", x0, "the x set", x_set());
+    detail::check_start("y0", y0, "the y set", y_set());
+    detail::require_fits(multiplier_set(), "the multiplier set", "the vector of g's and h's rows",
+                         lower_row_count());
+  }
+
+ private:
+  template <class Functor>
+  static Functor checked_rows(const char* name, Functor rows) {
+    static_assert(
+        Constraints<Functor, Scalar>,
+        "Constraints need `Index size() const`, "
+        "`void operator()(In x, In y, Out values) const` and "
+        "`void gradient(In x, In y, In weights, Out dx, Out dy) const`, in the same scalar "
+        "type as F; bilevel::autodiff(rows, lambda) makes all three.");
+    const Index count = detail::row_count(detail::unwrap(rows));
+    detail::require(count >= 0, "the size of ", name, " must not be negative, but is ", count);
+    return rows;
+  }
+};
+
+template <class Upper, class Lower>
+Problem(Upper, Lower) -> Problem<Upper, Lower>;
+
+template <class P>
+concept ConstrainedProblem = !P::minimax;
+
+}  // namespace bilevel

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "bilevel/core/checks.hpp"
+#include "bilevel/core/types.hpp"
+
+namespace bilevel {
+
+/// A closed convex set: `project(v)` replaces v by its nearest point. A set of fixed dimension also
+/// has `size()`.
+template <class Set, class T>
+concept Projection = requires(const detail::Unwrapped<Set>& set, Ref<T> v) {
+  set.project(v);
+};
+
+/// One constraint on the entries of v from `offset` on: a'v <= bound, a'v = bound, or
+/// |v - a| <= bound.
+template <Real T>
+struct SetRow {
+  enum class Kind { Inequality, Equality, Ball };
+
+  Kind kind = Kind::Inequality;
+  Index offset = 0;
+  Vector<T> a{};
+  T bound = 0;
+
+  /// At most zero, or zero, inside the set.
+  [[nodiscard]] T value(ConstRef<T> v) const {
+    const auto part = v.segment(offset, a.size());
+    return kind == Kind::Ball ? ((part - a).squaredNorm() - bound * bound) / 2
+                              : a.dot(part) - bound;
+  }
+
+  void add_gradient(ConstRef<T> v, T weight, Ref<T> sum) const {
+    if (kind == Kind::Ball) {
+      sum.segment(offset, a.size()) += weight * (v.segment(offset, a.size()) - a);
+    } else {
+      sum.segment(offset, a.size()) += weight * a;
+    }
+  }
+};
+
+/// A set as bounds and smooth rows, for the solvers that work with constraints.
+template <Real T>
+struct SetDescription {
+  explicit SetDescription(Index size)
+      : lower(Vector<T>::Constant(size, -infinity<T>)),
+        upper(Vector<T>::Constant(size, infinity<T>)) {}
+
+  Vector<T> lower, upper;
+  std::vector<SetRow<T>> rows;
+};
+
+/// A set that can write itself into the entries [offset, offset + size) of a description.
+template <class Set, class T>
+concept DescribedSet = requires(const detail::Unwrapped<Set>& set, SetDescription<T>& description,
+                                Index offset, Index size) {
+  set.describe(description, offset, size);
+};
+
+/// A set that is a product of intervals says so with `static constexpr bool separable = true`.
+template <class Set>
+concept SeparableSet = detail::Unwrapped<Set>::separable;
+
+namespace detail {
+
+/// False if the set has no description.
+template <Real T, class Set>
+bool describe(const Set& set, SetDescription<T>& description, Index offset, Index size) {
+  if constexpr (DescribedSet<Set, T>) {
+    unwrap(set).describe(description, offset, size);
+  }
+  return DescribedSet<Set, T>;
+}
+
+template <class Set>
+void require_fits(const Set& set, std::string_view set_name, std::string_view name, Index size) {
+  if constexpr (requires { unwrap(set).size(); }) {
+    const auto dimension = static_cast<Index>(unwrap(set).size());
+    require(size == dimension, name, " has ", size, " entries, but ", set_name, " has dimension ",
+            dimension);
+  }
+}
+
+}  // namespace detail
+}  // namespace bilevel
