@@ -1,0 +1,1 @@
+bilevel_add_programs(benchmarks bench_ bolib suite)

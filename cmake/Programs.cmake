@@ -1,0 +1,103 @@
+# How our own tests, examples and benchmarks are compiled. None of this reaches a user's build.
+option(BILEVEL_NATIVE "Compile our programs for this machine's instruction set" ON)
+option(BILEVEL_WERROR "Treat warnings as errors" OFF)
+option(BILEVEL_UNITY "Compile the files of each program as one unit" ON)
+set(BILEVEL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_program(BILEVEL_CCACHE ccache)
+if(BILEVEL_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${BILEVEL_CCACHE})
+endif()
+
+add_library(bilevel_settings INTERFACE)
+target_link_libraries(bilevel_settings INTERFACE bilevel::bilevel)
+target_include_directories(bilevel_settings INTERFACE ${PROJECT_SOURCE_DIR})
+if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  target_compile_options(bilevel_settings INTERFACE
+    -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${BILEVEL_WERROR}>:-Werror>)
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-march=native BILEVEL_HAS_MARCH_NATIVE)
+  if(BILEVEL_NATIVE AND BILEVEL_HAS_MARCH_NATIVE)
+    target_compile_options(bilevel_settings INTERFACE -march=native)
+    # g++ 12 warns inside its own AVX intrinsics and Eigen's packet loads, where nothing is wrong.
+    target_compile_options(bilevel_settings INTERFACE
+      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized -Wno-array-bounds>)
+  endif()
+  if(BILEVEL_SANITIZE)
+    target_compile_options(bilevel_settings INTERFACE
+      -fsanitize=${BILEVEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    target_link_options(bilevel_settings INTERFACE -fsanitize=${BILEVEL_SANITIZE})
+  endif()
+endif()
+
+find_package(CLI11 QUIET)
+find_package(nlohmann_json QUIET)
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(Ipopt QUIET IMPORTED_TARGET ipopt)
+  pkg_check_modules(CppAD QUIET IMPORTED_TARGET cppad)
+endif()
+if(EXISTS ${PROJECT_SOURCE_DIR}/include/bilevel/ext/mpi.hpp)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+
+# A program links a library when one of its files has an #include that matches: PATTERN=TARGET.
+set(BILEVEL_LIBRARY_BY_INCLUDE
+  "support/=bilevel_test_support"
+  "benchmarks/(bolib|suite)/=bilevel_suite"
+  "CLI/=CLI11::CLI11"
+  "nlohmann/=nlohmann_json::nlohmann_json"
+  "ext/ipopt=PkgConfig::Ipopt"
+  "ext/cppad=PkgConfig::CppAD"
+  "ext/mpi=MPI::MPI_CXX")
+
+# bilevel_add_program(NAME FILE...) adds an executable, unless a library that it needs is missing.
+function(bilevel_add_program name)
+  set(includes "")
+  foreach(file IN LISTS ARGN)
+    file(STRINGS ${file} lines REGEX "^#include")
+    string(APPEND includes "${lines}")
+  endforeach()
+  set(libraries bilevel_settings)
+  foreach(rule IN LISTS BILEVEL_LIBRARY_BY_INCLUDE)
+    string(REGEX MATCH "(.*)=(.*)" rule "${rule}")
+    set(pattern ${CMAKE_MATCH_1})
+    set(library ${CMAKE_MATCH_2})
+    if(includes MATCHES "${pattern}")
+      if(NOT TARGET ${library})
+        message(STATUS "Not building ${name}: ${library} was not found")
+        return()
+      endif()
+      list(APPEND libraries ${library})
+    endif()
+  endforeach()
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE ${libraries})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ${BILEVEL_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+# bilevel_add_programs(GROUP PREFIX [EXCEPT...]) makes a program PREFIX<name> of each <name>.cpp
+# and each folder <name>/ here, and a target GROUP that builds them all.
+function(bilevel_add_programs group prefix)
+  add_custom_target(${group})
+  file(GLOB entries RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp */*.cpp)
+  list(TRANSFORM entries REPLACE "[/.].*" "")
+  list(REMOVE_DUPLICATES entries)
+  list(REMOVE_ITEM entries "" ${ARGN})
+  foreach(name IN LISTS entries)
+    file(GLOB files CONFIGURE_DEPENDS ${name}.cpp ${name}.hpp ${name}/*.cpp ${name}/*.hpp)
+    bilevel_add_program(${prefix}${name} ${files})
+    if(TARGET ${prefix}${name})
+      add_dependencies(${group} ${prefix}${name})
+    endif()
+  endforeach()
+endfunction()

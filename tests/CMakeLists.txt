@@ -1,0 +1,53 @@
+add_custom_target(tests)
+
+# Adds the program NAME_test and its CTest entries. Cases that read BILEVEL_DATA get an entry of
+# their own, which shows as skipped without it.
+function(bilevel_add_test name)
+  bilevel_add_program(${name}_test ${ARGN})
+  if(NOT TARGET ${name}_test)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: a library is missing")
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+    return()
+  endif()
+  add_dependencies(tests ${name}_test)
+  # Eigen's assertions stay on. Optimising past -O1 would cost more to compile than it saves.
+  if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+    target_compile_options(${name}_test PRIVATE -UNDEBUG $<$<CONFIG:Release>:-O1>)
+  endif()
+  add_test(NAME ${name} COMMAND ${name}_test)
+  foreach(file IN LISTS ARGN)
+    file(STRINGS ${file} data_cases REGEX "^DATA_TEST_CASE")
+    if(data_cases)
+      add_test(NAME ${name}.real_data COMMAND ${name}_test [real-data])
+      set_tests_properties(${name}.real_data PROPERTIES SKIP_RETURN_CODE 77)
+      break()
+    endif()
+  endforeach()
+endfunction()
+
+# One program for each folder. In ext/, one for each file, as each needs its own library.
+file(GLOB folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*_test.cpp)
+list(TRANSFORM folders REPLACE "/.*" "")
+list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders ext)
+foreach(folder IN LISTS folders)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*_test.cpp ${folder}/*.hpp)
+  bilevel_add_test(${folder} ${files})
+endforeach()
+
+file(GLOB files CONFIGURE_DEPENDS ext/*_test.cpp)
+foreach(file IN LISTS files)
+  string(REGEX REPLACE ".*/(.*)_test.cpp" "\\1" name ${file})
+  bilevel_add_test(${name} ${file})
+endforeach()
+
+# programs/<name>_test.py drives the example <name> as a user would; its argument is the program.
+find_package(Python3 QUIET COMPONENTS Interpreter)
+file(GLOB files CONFIGURE_DEPENDS programs/*_test.py)
+foreach(file IN LISTS files)
+  string(REGEX REPLACE ".*/(.*)_test.py" "\\1" name ${file})
+  if(TARGET ${name} AND Python3_FOUND)
+    add_test(NAME programs.${name} COMMAND Python3::Interpreter ${file} $<TARGET_FILE:${name}>)
+    add_dependencies(tests ${name})
+  endif()
+endforeach()
