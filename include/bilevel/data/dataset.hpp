@@ -39,6 +39,7 @@ struct Dataset {
   Vector<Scalar> response{};
   /// From the header of a table; empty if there was none.
   std::vector<std::string> feature_names{};
+  std::string response_name{};
 
   [[nodiscard]] Index rows() const { return features.rows(); }
   [[nodiscard]] Index columns() const { return features.cols(); }
@@ -137,7 +138,7 @@ template <FeatureMatrix Features>
 auto take_rows(const Dataset<Features>& data, std::span<const Index> rows) {
   auto features = take_rows(data.features, rows);
   return Dataset<decltype(features)>{std::move(features), take_rows(data.response, rows),
-                                     data.feature_names};
+                                     data.feature_names, data.response_name};
 }
 
 /// The rows of `top`, then those of `bottom`. Both are dense, or both sparse.

@@ -1,0 +1,170 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <cstdio>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "bilevel/core/checks.hpp"
+#include "bilevel/core/types.hpp"
+
+namespace bilevel {
+
+/// A file that cannot be read. The message gives the file, the line if one is at fault, and why.
+class ReadError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+namespace detail {
+
+/// A place in a file, to blame. Line 0 is the file as a whole.
+struct Place {
+  std::string_view file;
+  Index line = 0;
+
+  template <class... Parts>
+  [[noreturn]] void fail(const Parts&... cause) const {
+    throw ReadError(text(file, line > 0 ? text(": line ", line) : "", ": ", cause...));
+  }
+};
+
+/// A piece of a file, made safe to show on one line of a terminal.
+inline std::string printable(std::string_view piece) {
+  constexpr std::size_t longest = 60;
+  std::string shown(piece.substr(0, longest));
+  std::replace_if(
+      shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  return piece.size() > longest ? shown + "..." : shown;
+}
+
+inline std::string excerpt(std::string_view piece) { return text("'", printable(piece), "'"); }
+
+/// All of a file or pipe.
+inline std::string read_bytes(const std::string& path) {
+  const auto close = [](std::FILE* open) { static_cast<void>(std::fclose(open)); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
+  std::string bytes;
+  std::array<char, 1U << 16U> block{};
+  while (file) {
+    const std::size_t count = std::fread(block.data(), 1, block.size(), file.get());
+    if (std::ferror(file.get()) != 0) break;
+    const std::string_view part(block.data(), count);
+    bytes += part;
+    // No reader accepts a zero byte, so what follows one is not worth its memory.
+    if (count < block.size() || part.find('\0') != std::string_view::npos) return bytes;
+  }
+  Place{path}.fail("cannot be read: ", std::generic_category().message(errno));
+}
+
+constexpr bool is_blank(char c) { return c == ' ' || c == '\t'; }
+constexpr bool is_line_end(char c) { return c == '\n' || c == '\r'; }
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+constexpr std::string_view trimmed(std::string_view piece) {
+  while (!piece.empty() && is_blank(piece.front())) piece.remove_prefix(1);
+  while (!piece.empty() && is_blank(piece.back())) piece.remove_suffix(1);
+  return piece;
+}
+
+/// Walks through text and counts its lines, which end in LF, CRLF or CR.
+class TextCursor {
+ public:
+  TextCursor(std::string_view contents, std::string_view file) : rest_(contents), place_{file, 1} {
+    if (rest_.find('\0') != std::string_view::npos) {
+      Place{file}.fail("has zero bytes, so it is UTF-16, compressed or binary; save it as UTF-8");
+    }
+    skip("\xEF\xBB\xBF");
+  }
+
+  [[nodiscard]] bool at_end() const { return rest_.empty(); }
+  [[nodiscard]] bool at_line_end() const { return at_end() || is_line_end(rest_.front()); }
+  [[nodiscard]] std::string_view rest() const { return rest_; }
+  [[nodiscard]] const Place& place() const { return place_; }
+
+  /// Steps over `prefix`, if it comes next.
+  bool skip(std::string_view prefix) {
+    if (!rest_.starts_with(prefix)) return false;
+    rest_.remove_prefix(prefix.size());
+    return true;
+  }
+
+  /// Takes characters up to one that `stop` accepts, or to the end of the line.
+  template <std::predicate<char> Stop>
+  std::string_view take_until(const Stop& stop) {
+    std::size_t count = 0;
+    while (count < rest_.size() && !stop(rest_[count]) && !is_line_end(rest_[count])) ++count;
+    const std::string_view taken(rest_.data(), count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  void next_line() {
+    take_until([](char) { return false; });
+    skip("\r");
+    skip("\n");
+    ++place_.line;
+  }
+
+ private:
+  std::string_view rest_;
+  Place place_;
+};
+
+/// The number that all of `token` spells, whatever the locale. Overflow gives infinity, and
+/// underflow zero.
+template <class Number = double>
+std::optional<Number> to_number(std::string_view token) {
+  if (token.starts_with('+') && !token.starts_with("+-")) token.remove_prefix(1);
+  Number value{};
+  const char* last = token.data() + token.size();
+  const auto [end, error] = std::from_chars(token.data(), last, value);
+  if (end != last || error == std::errc::invalid_argument) return std::nullopt;
+  if (error == std::errc::result_out_of_range) [[unlikely]] {
+    if constexpr (std::integral<Number>) {
+      return token.starts_with('-') ? std::numeric_limits<Number>::min()
+                                    : std::numeric_limits<Number>::max();
+    } else {
+      // The decimal exponent of the first significant digit tells which end was passed.
+      const std::size_t mark = std::min(token.find_first_of("eE"), token.size());
+      const auto exponent = to_number<long long>(token.substr(std::min(mark + 1, token.size())));
+      const auto point = static_cast<double>(std::min(token.find('.'), mark));
+      const auto leading = static_cast<double>(token.find_first_of("123456789"));
+      return static_cast<double>(exponent.value_or(0)) + point > leading ? infinity<Number> : 0;
+    }
+  }
+  return value;
+}
+
+/// `token` as a finite T. Otherwise calls `fail`, which throws, with the cause.
+template <Real T, class Fail>
+T to_finite(std::string_view token, const Fail& fail) {
+  const std::optional<double> value = to_number(token);
+  if (value && std::abs(*value) <= static_cast<double>(std::numeric_limits<T>::max())) [[likely]] {
+    return static_cast<T>(*value);
+  }
+  if (token.empty()) {
+    fail(std::string("is empty"));
+  } else if (!value) {
+    fail(text("is ", excerpt(token), ", which is not a number"));
+  } else if (std::isnan(*value) || std::none_of(token.begin(), token.end(), is_digit)) {
+    fail(text("is ", excerpt(token), ", but must be finite"));
+  } else {
+    fail(text("is ", excerpt(token), ", which overflows a ",
+              std::same_as<T, float> ? "float" : "double"));
+  }
+  return 0;
+}
+
+}  // namespace detail
+}  // namespace bilevel
