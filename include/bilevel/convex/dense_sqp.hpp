@@ -1,0 +1,274 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "bilevel/convex/dense_qp.hpp"
+#include "bilevel/convex/dense_view.hpp"
+#include "bilevel/convex/scales.hpp"
+#include "bilevel/convex/solver.hpp"
+
+namespace bilevel {
+
+/// The back end for small smooth programs whose set has a description: trust-region SQP on the
+/// exact l1 penalty, with Hessians from differences of gradients. Linear and quadratic programs
+/// take two or three iterations, each cubic in the size. Without convexity it finds a local
+/// solution.
+template <Real T = double>
+class DenseSqp {
+ public:
+  void solve(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
+             ConvexSolution<T>& solution) {
+    program.project(solution.point);
+    if (request.scales == nullptr) own_scales_ = estimate_scales(program, solution.point);
+    const ProgramScales<T>& scales = request.scales == nullptr ? own_scales_ : *request.scales;
+    solution.iterations = 0;
+    if (!view_.bind(program, scales)) {
+      solution.status = ConvexStatus::Failed;
+      return;
+    }
+    start(solution);
+    tolerance_ = std::max(request.tolerance, 8 * machine_epsilon<T>);
+    early_stop_ = request.residual / scales.objective;
+    solution.status = iterate(request, solution.iterations);
+    solution.point = u_;
+    program.project(solution.point);
+    if (solution.point != u_) value_ = view_.evaluate(solution.point, values_);
+    view_.export_multipliers(multipliers_, solution.multipliers);
+    solution.value = value_ * scales.objective;
+    solution.residual = stationarity_ * scales.objective;
+  }
+
+ private:
+  static constexpr bool single = std::same_as<T, float>;
+  static constexpr T largest_cap = single ? T(1e5) : T(1e11);
+  static constexpr T gradient_noise = single ? T(1e-5) : T(1e-10);
+
+  void start(const ConvexSolution<T>& solution) {
+    const Index n = view_.size();
+    const Index m = view_.rows();
+    model_.resize(n, m);
+    hessian_.resize(n, n);
+    for (Vector<T>* v : {&gradient_, &below_, &above_, &scratch_}) v->resize(n);
+    for (Vector<T>* v : {&values_, &trial_values_, &linear_values_}) v->resize(m);
+    u_ = solution.point;
+    view_.import_multipliers(solution.multipliers, multipliers_);
+    cap_ = 100;
+    multipliers_ = multipliers_.cwiseMax(-cap_).cwiseMin(cap_);
+    held_.clear();
+    for (Index i = 0; i < m; ++i) {
+      if (std::isinf(view_.least[i]) && std::isinf(view_.most[i])) held_.push_back(i);
+    }
+    radius_ = 16;
+    weight_ = 0;
+    stationarity_ = infinity<T>;
+  }
+
+  ConvexStatus iterate(const ConvexRequest<T>& request, Index& iterations) {
+    value_ = view_.evaluate(u_, values_);
+    if (!std::isfinite(value_) || !detail::all_finite(values_)) return ConvexStatus::NotFinite;
+    const T far = request.divergence * (1 + detail::max_abs(u_));
+    const Index limit = request.max_iterations > 0 ? request.max_iterations : 200;
+    bool moved = true;
+    bool model_fits = false;
+    bool optimal = false;
+    while (iterations++ < limit && !request.deadline.passed()) {
+      if (moved) {
+        view_.linearise(u_, gradient_, model_.normals, below_, above_);
+        if (!detail::all_finite(gradient_) || !detail::all_finite(model_.normals)) {
+          return iterations == 1 ? ConvexStatus::NotFinite : ConvexStatus::Inaccurate;
+        }
+      }
+      if (!model_fits) view_.hessian(u_, multipliers_, hessian_);
+      if (!solve_model()) break;
+
+      const T row_error = measure_optimality();
+      const T length = detail::max_abs(qp_.step());
+      if (std::max(stationarity_, row_error * (1 + largest_multiplier())) <= early_stop_) {
+        return ConvexStatus::Solved;
+      }
+      optimal = row_error <= tolerance_ &&
+                stationarity_ <= tolerance_ + gradient_noise * largest_multiplier();
+      const T predicted = predicted_decrease();
+      // Where the objective is flat a small gradient proves little, so long steps go on.
+      if (optimal && (length <= std::sqrt(tolerance_) || predicted <= rounding())) break;
+      if (!optimal && cannot_get_feasible(length)) return ConvexStatus::Infeasible;
+
+      const T ratio = try_step(predicted);
+      moved = ratio > T(1e-2);
+      model_fits = std::abs(ratio - 1) < T(1e-3) && !saturated_ && iterations > 1;
+      if (ratio > T(0.5)) radius_ = std::max(radius_, 8 * length);
+      if (ratio < T(0.1)) radius_ = length / 4;
+      if (!moved && (optimal || radius_ <= machine_epsilon<T>)) break;
+      optimal = optimal && !moved;
+      if (saturated_) cap_ = std::min(10 * cap_, largest_cap);
+      if (detail::max_abs(u_) > far && !saturated_) return ConvexStatus::Unbounded;
+    }
+    if (optimal) return ConvexStatus::Solved;
+    const bool stuck = cap_ >= largest_cap && violation(values_) > std::sqrt(tolerance_);
+    return stuck ? ConvexStatus::Infeasible : ConvexStatus::Inaccurate;
+  }
+
+  [[nodiscard]] T largest_multiplier() const { return detail::max_abs(multipliers_); }
+  [[nodiscard]] T rounding() const { return 16 * machine_epsilon<T> * std::abs(value_); }
+
+  /// The l1 violation of the rows whose multipliers may exceed the cap.
+  [[nodiscard]] T violation(const Vector<T>& values) const {
+    T sum = 0;
+    for (Index i = 0; i < values.size(); ++i) {
+      const T reach = values[i] > 0 ? view_.most[i] : -view_.least[i];
+      if (reach > cap_) sum += std::abs(values[i]);
+    }
+    return sum;
+  }
+
+  [[nodiscard]] T penalty(const Vector<T>& values) const {
+    T sum = 0;
+    for (Index i = 0; i < values.size(); ++i) {
+      sum +=
+          std::abs(values[i]) * std::min(weight_, values[i] > 0 ? view_.most[i] : -view_.least[i]);
+    }
+    return sum;
+  }
+
+  /// Makes the model convex and factors it. Curvature goes first into the rows that held in the
+  /// last model, where it changes nothing if they hold again, and only then on the diagonal.
+  bool convexify() {
+    const Index n = view_.size();
+    const Index m = view_.rows();
+    const T curvature = detail::max_abs(hessian_);
+    T shift =
+        (single ? T(1e-3) : T(1e-7)) * (detail::max_abs(gradient_) / radius_ + violation(values_)) +
+        (single ? T(1e-5) : T(1e-12)) * curvature + machine_epsilon<T> * machine_epsilon<T>;
+    model_.gradient = gradient_;
+    model_.hessian = hessian_;
+    model_.hessian.diagonal().array() += shift;
+    if (qp_.factor(model_)) return true;
+    const T stiffness = (single ? 10 : 300) * curvature;
+    for (const Index row : held_) {
+      if (row >= m) {
+        model_.hessian((row - m) % n, (row - m) % n) += stiffness;
+        continue;
+      }
+      const auto normal = model_.normals.col(row);
+      const T factor = stiffness / (normal.squaredNorm() + T(1e-6));
+      for (Index j = 0; j < n; ++j) model_.hessian.col(j) += (factor * normal[j]) * normal;
+      model_.gradient += (factor * values_[row]) * normal;
+    }
+    shift = std::max(shift, (single ? T(1e-4) : T(1e-8)) * curvature);
+    for (int attempt = 0; attempt < 16; ++attempt, shift *= 8) {
+      model_.hessian.diagonal().array() += shift;
+      if (!qp_.factor(model_)) continue;
+      // Doubling keeps the model clear of singular.
+      model_.hessian.diagonal().array() += shift;
+      return qp_.factor(model_);
+    }
+    return false;
+  }
+
+  /// Solves the QP, with a higher cap on the multipliers while it gains little feasibility.
+  bool solve_model() {
+    if (!convexify()) return false;
+    model_.values = values_;
+    model_.lower = below_.cwiseMax(-radius_);
+    model_.upper = above_.cwiseMin(radius_);
+    while (true) {
+      model_.least = view_.least.cwiseMax(-cap_);
+      model_.most = view_.most.cwiseMin(cap_);
+      qp_.solve(model_, tolerance_ / 4);
+      if (!detail::all_finite(qp_.step())) return false;
+      multipliers_ = qp_.multipliers().cwiseMax(model_.least).cwiseMin(model_.most);
+      for (Index i = 0; i < values_.size(); ++i) {
+        linear_values_[i] = values_[i] + model_.normals.col(i).dot(qp_.step());
+      }
+      saturated_ = largest_multiplier() >= cap_;
+      if (!saturated_ || cap_ >= largest_cap) break;
+      if (violation(linear_values_) <= T(0.9) * violation(values_)) break;
+      cap_ = std::min(cap_ * 1000, largest_cap);
+    }
+    held_ = qp_.working_rows();
+    return true;
+  }
+
+  /// Sets the stationarity, and returns the error in feasibility and complementarity.
+  T measure_optimality() {
+    scratch_ = gradient_;
+    T row_error = 0;
+    for (Index i = 0; i < values_.size(); ++i) {
+      const T z = multipliers_[i];
+      if (z != 0) scratch_ += z * model_.normals.col(i);
+      row_error = std::max(row_error,
+                           std::abs(std::clamp(values_[i], view_.least[i] - z, view_.most[i] - z)));
+    }
+    stationarity_ = detail::max_abs((-scratch_).cwiseMax(below_).cwiseMin(above_));
+    return row_error;
+  }
+
+  [[nodiscard]] bool cannot_get_feasible(T length) const {
+    if (!saturated_ || cap_ < largest_cap) return false;
+    const T now = violation(values_);
+    const T gain = now - violation(linear_values_);
+    return now > tolerance_ &&
+           gain <= (single ? T(1e-4) : T(1e-8)) * now * std::min(radius_, T(1)) +
+                       gradient_noise * length;
+  }
+
+  /// The model's decrease of the merit function, whose weight is first made large enough.
+  T predicted_decrease() {
+    const Vector<T>& step = qp_.step();
+    T curvature = 0;
+    for (Index j = 0; j < step.size(); ++j) curvature += step[j] * hessian_.col(j).dot(step);
+    const T change = gradient_.dot(step) + std::max(curvature, T(0)) / 2;
+    const T gain = violation(values_) - violation(linear_values_);
+    T needed = T(1.5) * largest_multiplier();
+    if (gain > tolerance_) needed = std::max(needed, 2 * change / gain);
+    weight_ = std::min(std::max({needed, weight_ / 4, T(1e-6)}), cap_);
+    return penalty(values_) - penalty(linear_values_) - change;
+  }
+
+  /// Takes the step, or its second-order correction, if the merit function falls. Returns the
+  /// ratio of the actual to the predicted decrease.
+  T try_step(T predicted) {
+    const T noise = rounding() + 8 * machine_epsilon<T> * weight_ * static_cast<T>(values_.size());
+    if (!(predicted > -noise)) return 0;
+    const T merit = value_ + penalty(values_);
+    for (const bool corrected : {false, true}) {
+      if (corrected) {
+        model_.values += trial_values_ - linear_values_;
+        qp_.solve(model_, tolerance_ / 4);
+      }
+      view_.move(u_, qp_.step(), trial_);
+      const T value = view_.evaluate(trial_, trial_values_);
+      if (!std::isfinite(value) || !detail::all_finite(trial_values_)) return 0;
+      const T ratio =
+          (merit - value - penalty(trial_values_) + 2 * noise) / (predicted + 2 * noise);
+      if (ratio > T(1e-2)) {
+        if (trial_ == u_) return 0;
+        u_.swap(trial_);
+        values_.swap(trial_values_);
+        value_ = value;
+        return ratio;
+      }
+      if (penalty(trial_values_) <= penalty(linear_values_) + noise) break;
+    }
+    return 0;
+  }
+
+  detail::DenseView<T> view_;
+  detail::DenseQpModel<T> model_;
+  detail::DenseQp<T> qp_;
+  ProgramScales<T> own_scales_;
+  Matrix<T> hessian_;
+  Vector<T> u_, trial_, gradient_, below_, above_, scratch_;
+  Vector<T> values_, trial_values_, linear_values_, multipliers_;
+  std::vector<Index> held_;
+  T value_ = 0, stationarity_ = 0, tolerance_ = 0, early_stop_ = 0;
+  T radius_ = 0;  // of the trust region
+  T cap_ = 0;     // on the model's multipliers, which keeps it feasible
+  T weight_ = 0;  // of the rows in the merit function
+  bool saturated_ = false;
+};
+
+}  // namespace bilevel

@@ -1,0 +1,180 @@
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "bilevel/convex/program.hpp"
+#include "bilevel/convex/solver.hpp"
+
+namespace bilevel::detail {
+
+/// A small program as Newton's method needs it. The objective and the rows are divided by their
+/// scales, the set's rows follow the program's, and fixed variables and idle rows are left out.
+/// Derivatives are in the variables u_j / (1 + |u_j|).
+template <Real T>
+class DenseView {
+ public:
+  /// False if the set has no description.
+  bool bind(const ConvexProgram<T>& program, const ProgramScales<T>& scales) {
+    program_ = &program;
+    scales_ = &scales;
+    const Index size = program.size();
+    const Index own_rows = program.rows();
+    set_.lower.setConstant(size, -infinity<T>);
+    set_.upper.setConstant(size, infinity<T>);
+    set_.rows.clear();
+    if (!program.describe(set_)) return false;
+    for (Vector<T>* v : {&all_values_, &all_weights_, &all_least_, &all_most_}) v->resize(own_rows);
+    for (Vector<T>* v : {&full_gradient_, &base_gradient_, &probe_}) v->resize(size);
+    all_normals_.resize(size, own_rows);
+    program.multiplier_bounds(all_least_, all_most_);
+    free_.clear();
+    kept_.clear();
+    for (Index j = 0; j < size; ++j) {
+      if (set_.lower[j] < set_.upper[j]) free_.push_back(j);
+    }
+    for (Index i = 0; i < own_rows; ++i) {
+      if (all_least_[i] < all_most_[i]) kept_.push_back(i);
+    }
+    least.resize(rows());
+    most.resize(rows());
+    row_scale_.resize(rows());
+    for (Index i = 0; i < kept(); ++i) {
+      row_scale_[i] = scales.rows[own_row(i)];
+      least[i] = all_least_[own_row(i)] / multiplier_unit(i);
+      most[i] = all_most_[own_row(i)] / multiplier_unit(i);
+    }
+    for (Index i = kept(); i < rows(); ++i) {
+      using Kind = typename SetRow<T>::Kind;
+      const SetRow<T>& row = set_row(i);
+      const T scale = row.kind == Kind::Ball ? row.bound : row.a.norm();
+      row_scale_[i] = scale > 0 ? scale : 1;
+      least[i] = row.kind == Kind::Equality ? -infinity<T> : 0;
+      most[i] = infinity<T>;
+    }
+    return true;
+  }
+
+  [[nodiscard]] Index size() const { return static_cast<Index>(free_.size()); }
+  [[nodiscard]] Index rows() const { return kept() + static_cast<Index>(set_.rows.size()); }
+
+  T evaluate(const Vector<T>& u, Vector<T>& values) {
+    const T value = program_->evaluate(u, all_values_);
+    for (Index i = 0; i < rows(); ++i) {
+      values[i] = (i < kept() ? all_values_[own_row(i)] : set_row(i).value(u)) / row_scale_[i];
+    }
+    return value / scales_->objective;
+  }
+
+  /// The gradients of the objective and of the rows, and the room that the bounds leave.
+  void linearise(const Vector<T>& u, Vector<T>& gradient, Matrix<T>& normals, Vector<T>& below,
+                 Vector<T>& above) {
+    if (kept() > 0) program_->row_gradients(u, all_weights_, all_normals_);
+    all_weights_.setZero();
+    program_->gradient(u, all_weights_, full_gradient_);
+    gather(u, full_gradient_.data(), 1 / scales_->objective, gradient.data());
+    for (Index i = 0; i < rows(); ++i) {
+      if (i >= kept()) {
+        full_gradient_.setZero();
+        set_row(i).add_gradient(u, 1, full_gradient_);
+      }
+      gather(u, i < kept() ? &all_normals_(0, own_row(i)) : full_gradient_.data(),
+             1 / row_scale_[i], normals.data() + i * size());
+    }
+    for (Index j = 0; j < size(); ++j) {
+      const Index at = variable(j);
+      below[j] = (set_.lower[at] - u[at]) / unit(u[at]);
+      above[j] = (set_.upper[at] - u[at]) / unit(u[at]);
+    }
+  }
+
+  /// The Hessian of the Lagrangian, from differences of its gradient that stay within the bounds.
+  void hessian(const Vector<T>& u, const Vector<T>& multipliers, Matrix<T>& out) {
+    lagrangian_gradient(u, multipliers, base_gradient_);
+    probe_ = u;
+    for (Index j = 0; j < size(); ++j) {
+      const Index at = variable(j);
+      const T length = std::cbrt(machine_epsilon<T>) * unit(u[at]);
+      const bool upwards = set_.upper[at] - u[at] >= std::min(length, u[at] - set_.lower[at]);
+      probe_[at] = upwards ? std::min(u[at] + length, set_.upper[at])
+                           : std::max(u[at] - length, set_.lower[at]);
+      lagrangian_gradient(probe_, multipliers, full_gradient_);
+      full_gradient_ -= base_gradient_;
+      gather(u, full_gradient_.data(), unit(u[at]) / (probe_[at] - u[at]) / scales_->objective,
+             &out(0, j));
+      probe_[at] = u[at];
+    }
+    for (Index j = 0; j < size(); ++j) {
+      for (Index i = 0; i <= j; ++i) {
+        const T mean = (out(i, j) + out(j, i)) / 2;
+        out(i, j) = out(j, i) = std::isfinite(mean) ? mean : 0;
+      }
+    }
+  }
+
+  /// u + step, landing exactly on the bounds that the step reaches.
+  void move(const Vector<T>& u, const Vector<T>& step, Vector<T>& moved) const {
+    moved = u;
+    for (Index j = 0; j < size(); ++j) {
+      const Index at = variable(j);
+      const T value = u[at] + unit(u[at]) * step[j];
+      const T rounding = 4 * machine_epsilon<T> * std::abs(u[at]);
+      moved[at] = value <= set_.lower[at] + rounding   ? set_.lower[at]
+                  : value >= set_.upper[at] - rounding ? set_.upper[at]
+                                                       : value;
+    }
+  }
+
+  void import_multipliers(const Vector<T>& outer, Vector<T>& inner) const {
+    inner.setZero(rows());
+    if (outer.size() != program_->rows() || !all_finite(outer)) return;
+    for (Index i = 0; i < kept(); ++i) {
+      inner[i] = std::clamp(outer[own_row(i)] / multiplier_unit(i), least[i], most[i]);
+    }
+  }
+
+  void export_multipliers(const Vector<T>& inner, Vector<T>& outer) const {
+    outer.setZero(program_->rows());
+    for (Index i = 0; i < kept(); ++i) {
+      const Index row = own_row(i);
+      outer[row] = std::clamp(inner[i] * multiplier_unit(i), all_least_[row], all_most_[row]);
+    }
+  }
+
+  Vector<T> least, most;  ///< The interval of each scaled multiplier.
+
+ private:
+  static T unit(T value) { return 1 + std::abs(value); }
+  [[nodiscard]] Index kept() const { return static_cast<Index>(kept_.size()); }
+  [[nodiscard]] Index own_row(Index i) const { return kept_[static_cast<std::size_t>(i)]; }
+  [[nodiscard]] Index variable(Index j) const { return free_[static_cast<std::size_t>(j)]; }
+  [[nodiscard]] const SetRow<T>& set_row(Index i) const {
+    return set_.rows[static_cast<std::size_t>(i - kept())];
+  }
+  [[nodiscard]] T multiplier_unit(Index i) const { return scales_->objective / row_scale_[i]; }
+
+  void gather(const Vector<T>& u, const T* full, T factor, T* reduced) const {
+    for (Index j = 0; j < size(); ++j) {
+      reduced[j] = factor * unit(u[variable(j)]) * full[variable(j)];
+    }
+  }
+
+  void lagrangian_gradient(const Vector<T>& u, const Vector<T>& multipliers, Vector<T>& out) {
+    for (Index i = 0; i < kept(); ++i)
+      all_weights_[own_row(i)] = multipliers[i] * multiplier_unit(i);
+    program_->gradient(u, all_weights_, out);
+    for (Index i = kept(); i < rows(); ++i) {
+      set_row(i).add_gradient(u, multipliers[i] * multiplier_unit(i), out);
+    }
+  }
+
+  const ConvexProgram<T>* program_ = nullptr;
+  const ProgramScales<T>* scales_ = nullptr;
+  SetDescription<T> set_{0};
+  std::vector<Index> free_, kept_;
+  Vector<T> row_scale_, all_values_, all_weights_, all_least_, all_most_;
+  Vector<T> full_gradient_, base_gradient_, probe_;
+  Matrix<T> all_normals_;
+};
+
+}  // namespace bilevel::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "bilevel/convex/program.hpp"
+#include "bilevel/convex/solver.hpp"
+#include "bilevel/core/random.hpp"
+
+namespace bilevel {
+namespace detail {
+
+/// Scales are measured within this fraction of 1 + |u| around u.
+inline constexpr double neighbourhood = 0.1;
+
+/// Entries uniform in [-1, 1], four from each draw.
+template <Real T>
+void fill_direction(Random& random, Ref<T> direction) {
+  std::uint64_t bits = 0;
+  for (Index i = 0; i < direction.size(); ++i, bits >>= 16U) {
+    if (i % 4 == 0) bits = random();
+    direction[i] = (static_cast<T>(static_cast<int>(bits & 0xffffU)) - T(32767.5)) / T(32767.5);
+  }
+}
+
+template <Real T>
+T positive_or_one(T scale) {
+  return scale > 0 && std::isfinite(scale) ? scale : T(1);
+}
+
+/// The norm of 1 + |u|: the length against which a move from u is judged.
+template <class Derived>
+typename Derived::Scalar extent(const Eigen::MatrixBase<Derived>& u) {
+  return (u.array().abs() + 1).matrix().norm();
+}
+
+/// The gradient norms of all rows at once, from secants along a few random directions d:
+/// E (c(u + d) - c(u))^2 = |grad c|^2 E d_j^2.
+template <Real T>
+class RowNorms {
+ public:
+  explicit RowNorms(Index count = 0) : centre_(count), values_(count), norms_(count) {}
+
+  /// `probe` is scratch space as long as u. A constant row gets its own size.
+  template <class Rows, class Project>
+  const Vector<T>& estimate(ConstRef<T> u, Ref<T> probe, const Rows& rows, const Project& project) {
+    if (norms_.size() == 0) return norms_;
+    const T root_size = std::sqrt(static_cast<T>(u.size()));
+    // A short d keeps the curvature of a long sum out of its slope.
+    const T spread = T(neighbourhood) * (1 + u.norm() / root_size) *
+                     std::max(1 / root_size, std::cbrt(machine_epsilon<T>) * 10);
+    Random random(1);
+    rows(u, centre_);
+    norms_.setZero();
+    T samples = 0;
+    for (int k = 0; k < 6; ++k) {
+      fill_direction<T>(random, probe);
+      probe = u + spread * probe;
+      project(probe);
+      rows(probe, values_);
+      if (!all_finite(values_)) continue;
+      norms_ += (values_ - centre_).cwiseAbs2();
+      ++samples;
+    }
+    for (Index i = 0; i < norms_.size(); ++i) {
+      const T norm = std::sqrt(3 * norms_[i] / samples) / spread;
+      norms_[i] = positive_or_one(norm > 0 ? norm : std::abs(centre_[i]));
+    }
+    return norms_;
+  }
+
+ private:
+  Vector<T> centre_, values_, norms_;
+};
+
+/// The root mean square of each entry of a gradient over u and a few points around it. These come
+/// in opposite pairs, so that a set's boundary cannot hide a direction.
+template <Real T, class Gradient, class Project>
+Vector<T> typical_gradient(ConstRef<T> u, Index entries, const Gradient& gradient,
+                           const Project& project) {
+  const int probes = u.size() < 100 ? 4 : 2;
+  Vector<T> probe = u;
+  Vector<T> sample(entries);
+  Vector<T> sum = Vector<T>::Zero(entries);
+  T samples = 0;
+  for (int k = -1; k < probes; ++k) {
+    if (k >= 0) {
+      Random random(static_cast<std::uint64_t>(k / 2));
+      fill_direction<T>(random, probe);
+      const T radius = static_cast<T>(k % 2 == 0 ? neighbourhood : -neighbourhood);
+      probe = u + radius * probe.cwiseProduct((u.array().abs() + 1).matrix());
+      project(probe);
+    }
+    gradient(probe, sample);
+    if (!all_finite(sample)) continue;
+    sum += sample.cwiseAbs2();
+    ++samples;
+  }
+  sum = (sum / std::max(samples, T(1))).cwiseSqrt();
+  return sum;
+}
+
+}  // namespace detail
+
+/// The scales of a program around the point u of its set.
+template <Real T>
+ProgramScales<T> estimate_scales(const ConvexProgram<T>& program,
+                                 std::type_identity_t<ConstRef<T>> u) {
+  const Vector<T> no_weights = Vector<T>::Zero(program.rows());
+  const auto project = [&](Ref<T> at) { program.project(at); };
+  const auto gradient = [&](ConstRef<T> at, Ref<T> out) { program.gradient(at, no_weights, out); };
+  const auto rows = [&](ConstRef<T> at, Ref<T> values) { program.evaluate(at, values); };
+  const T objective = detail::typical_gradient<T>(u, u.size(), gradient, project).norm();
+  Vector<T> probe(u.size());
+  return {detail::positive_or_one(objective),
+          detail::RowNorms<T>(program.rows()).estimate(u, probe, rows, project)};
+}
+
+}  // namespace bilevel
