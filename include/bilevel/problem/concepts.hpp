@@ -66,6 +66,12 @@ concept Minibatch = requires(detail::Unwrapped<Functor>& f, Random& random) {
   f.draw_batch(random);
 };
 
+/// `full_batch()` makes a minibatch functor use all its rows until it draws again.
+template <class Functor>
+concept FullBatch = requires(detail::Unwrapped<Functor>& f) {
+  f.full_batch();
+};
+
 /// Stateless, or marked `static constexpr bool thread_safe = true`: threads may call it at once.
 template <class Functor>
 concept ThreadSafe =

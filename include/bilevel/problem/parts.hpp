@@ -23,6 +23,7 @@ class Parts {
 
   static constexpr bool nonsmooth = (Nonsmooth<Held> || ...);
   static constexpr bool minibatch = (Minibatch<Held> || ...);
+  static constexpr bool has_full_batch = ((!Minibatch<Held> || FullBatch<Held>)&&...);
   /// Copies of the problem may run at once. A set that is held by value is copied with it.
   static constexpr bool thread_safe =
       ((SafeToShare<Held> || (std::same_as<Held, Unwrapped<Held>> &&
@@ -37,6 +38,10 @@ class Parts {
   /// Lets every minibatch functor draw, in the order of the parts.
   void draw_batch(Random& random) {
     std::apply([&](auto&... held) { (draw(unwrap(held), random), ...); }, parts_);
+  }
+
+  void full_batch() {
+    std::apply([](auto&... held) { (use_all_rows(unwrap(held)), ...); }, parts_);
   }
 
  protected:
@@ -62,6 +67,11 @@ class Parts {
   template <class Part>
   static void draw(Part& functor, Random& random) {
     if constexpr (Minibatch<Part>) functor.draw_batch(random);
+  }
+
+  template <class Part>
+  static void use_all_rows(Part& functor) {
+    if constexpr (FullBatch<Part>) functor.full_batch();
   }
 
   template <std::size_t Slot, class Part, std::size_t... Slots>

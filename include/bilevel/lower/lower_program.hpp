@@ -1,0 +1,101 @@
+#pragma once
+
+#include <functional>
+
+#include "bilevel/convex/program.hpp"
+#include "bilevel/lower/problem_oracle.hpp"
+
+namespace bilevel {
+
+/// The lower level of a constrained problem at a fixed x: a program in y, with the rows of g and
+/// then of h.
+template <Real T>
+class LowerLevel : public ConvexProgram<T> {
+ public:
+  /// The oracle must outlive it.
+  explicit LowerLevel(const Oracle<T>& oracle) : oracle_(&oracle) {}
+
+  void set_x(ConstRef<T> x) {
+    x_ = x;
+    slack_.setZero(oracle_->nz);
+  }
+  [[nodiscard]] const Vector<T>& x() const { return x_; }
+
+  /// Shifts the rows to c - slack, until x is set again.
+  void relax(ConstRef<T> slack) { slack_ = slack; }
+
+  [[nodiscard]] Index size() const override { return oracle_->ny; }
+  [[nodiscard]] Index rows() const override { return oracle_->nz; }
+
+  T evaluate(ConstRef<T> y, Ref<T> values) const override {
+    oracle_->gradient_z(x_, y, slack_, values);
+    values -= slack_;
+    return oracle_->lower_value(x_, y, slack_);
+  }
+
+  void gradient(ConstRef<T> y, ConstRef<T> weights, Ref<T> out) const override {
+    oracle_->gradient_y(x_, y, weights, out);
+  }
+
+  void rows_gradient(ConstRef<T> y, ConstRef<T> weights, Ref<T> out) const override {
+    joint_.setZero(x_.size() + size());
+    oracle_->add_rows_gradient(x_, y, weights, joint_);
+    out = joint_.tail(size());
+  }
+
+  void row_gradients(ConstRef<T> y, Ref<T> /*unit*/, MatrixRef<T> columns) const override {
+    joint_columns_.resize(x_.size() + size(), rows());
+    oracle_->row_gradients(x_, y, joint_columns_);
+    columns = joint_columns_.bottomRows(size());
+  }
+
+  void multiplier_bounds(Ref<T> lower, Ref<T> upper) const override {
+    lower.setConstant(-infinity<T>);
+    lower.head(oracle_->inequalities).setZero();
+    upper.setConstant(infinity<T>);
+  }
+
+  void project(Ref<T> y) const override { oracle_->project(Block::Y, y); }
+  bool describe(SetDescription<T>& description) const override {
+    return oracle_->describe(Block::Y, description, 0);
+  }
+  [[nodiscard]] bool separable() const override { return oracle_->separable(Block::Y); }
+
+ private:
+  const Oracle<T>* oracle_;
+  Vector<T> x_, slack_;
+  mutable Vector<T> joint_;
+  mutable Matrix<T> joint_columns_;
+};
+
+namespace detail {
+
+template <class P>
+struct SharedOracle {
+  ProblemOracle<std::reference_wrapper<const P>> shared_oracle;
+};
+
+}  // namespace detail
+
+/// A LowerLevel that shows its problem, for back ends that use the problem's structure.
+template <ConstrainedProblem P>
+class LowerProgram final : private detail::SharedOracle<P>, public LowerLevel<typename P::Scalar> {
+  using T = typename P::Scalar;
+
+ public:
+  /// The problem must outlive it.
+  LowerProgram(const P& problem, Index x_size, Index y_size)
+      : detail::SharedOracle<P>{decltype(this->shared_oracle)(std::cref(problem))},
+        LowerLevel<T>(this->shared_oracle) {
+    this->shared_oracle.resize(x_size, y_size);
+  }
+  LowerProgram(const LowerProgram&) = delete;
+  LowerProgram& operator=(const LowerProgram&) = delete;
+  ~LowerProgram() override = default;
+
+  [[nodiscard]] const P& problem() const { return this->shared_oracle.problem(); }
+  [[nodiscard]] const Oracle<T>& oracle() const { return this->shared_oracle; }
+  [[nodiscard]] bool smooth() const override { return !P::nonsmooth; }
+};
+
+}  // namespace bilevel

@@ -1,0 +1,95 @@
+#pragma once
+
+#include "bilevel/core/result.hpp"
+#include "bilevel/core/types.hpp"
+#include "bilevel/sets/concepts.hpp"
+
+namespace bilevel {
+
+enum class Block { X, Y, Z };
+
+/// Where x, y and z lie in a point (x, y, z).
+struct Layout {
+  Index nx = 0, ny = 0, nz = 0;
+
+  [[nodiscard]] Index size() const { return nx + ny + nz; }
+  [[nodiscard]] auto x(auto&& point) const { return point.segment(0, nx); }
+  [[nodiscard]] auto y(auto&& point) const { return point.segment(nx, ny); }
+  [[nodiscard]] auto z(auto&& point) const { return point.segment(nx + ny, nz); }
+  [[nodiscard]] auto xy(auto&& point) const { return point.segment(0, nx + ny); }
+  [[nodiscard]] auto yz(auto&& point) const { return point.segment(nx, ny + nz); }
+};
+
+/// Both kinds of problem as the solvers see them. The lower level is the search for a saddle point
+/// of L(x, y, z) over Y x Z, where L is f of a minimax problem, or else f + z . (g, h) with the
+/// multipliers z.
+///
+/// The members are virtual so that the solvers' logic is compiled once for all problems. They use
+/// scratch space, so each thread needs an oracle of its own.
+template <Real T>
+class Oracle : public Layout {
+ public:
+  virtual ~Oracle() = default;
+
+  bool minimax = false;
+  Index inequalities = 0;  ///< The leading entries of z that are multipliers of g.
+  Index upper_row_count = 0;
+
+  [[nodiscard]] virtual T upper_value(ConstRef<T> point) const = 0;
+  virtual void upper_gradient(ConstRef<T> point, Ref<T> out) const = 0;
+  virtual void upper_rows(ConstRef<T> point, Ref<T> values) const = 0;
+  virtual void add_upper_rows_gradient(ConstRef<T> point, ConstRef<T> weights,
+                                       Ref<T> sum) const = 0;
+
+  /// f alone.
+  [[nodiscard]] virtual T lower_value(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const = 0;
+  /// out = keep * out + the gradient of L in (x, y). With keep = 0, out is not read.
+  virtual void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, T keep,
+                           Ref<T> out) const = 0;
+  virtual void subtract_gradient_x(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z,
+                                   Ref<T> sum) const = 0;
+  virtual void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const = 0;
+  /// For a constrained problem, the values of g and h.
+  virtual void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const = 0;
+  /// Adds the gradient of weights . (g, h) in (x, y).
+  virtual void add_rows_gradient(ConstRef<T> x, ConstRef<T> y, ConstRef<T> weights,
+                                 Ref<T> sum) const = 0;
+
+  /// The gradient in (x, y) of each row of (g, h), or of G, as a column. For small problems.
+  virtual void row_gradients(ConstRef<T> x, ConstRef<T> y, MatrixRef<T> columns) const = 0;
+  virtual void upper_row_gradients(ConstRef<T> point, MatrixRef<T> columns) const = 0;
+
+  /// For multipliers, Z is the whole cone of their signs.
+  virtual void project(Block block, Ref<T> v) const = 0;
+  virtual bool describe(Block block, SetDescription<T>& description, Index offset) const = 0;
+  [[nodiscard]] virtual bool separable(Block block) const = 0;
+  /// Projects z on Z, and multipliers also on the problem's multiplier set.
+  virtual void confine(Ref<T> z) const = 0;
+
+  void project_point(Ref<T> point) const {
+    project(Block::X, x(point));
+    project(Block::Y, y(point));
+    confine(z(point));
+  }
+
+  [[nodiscard]] Vector<T> join(ConstRef<T> x_part, ConstRef<T> y_part, ConstRef<T> z_part) const {
+    Vector<T> point(size());
+    x(point) = x_part;
+    y(point) = y_part;
+    z(point) = z_part;
+    return point;
+  }
+
+  [[nodiscard]] Vector<T> point_of(const Result<T>& result) const {
+    return join(result.x, result.y, minimax ? result.z : result.multipliers);
+  }
+
+ protected:
+  Oracle() = default;
+  Oracle(const Oracle&) = default;
+  Oracle(Oracle&&) noexcept = default;
+  Oracle& operator=(const Oracle&) = default;
+  Oracle& operator=(Oracle&&) noexcept = default;
+};
+
+}  // namespace bilevel

@@ -1,0 +1,319 @@
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "bilevel/lower/oracle.hpp"
+#include "bilevel/problem/minimax_problem.hpp"
+#include "bilevel/problem/problem.hpp"
+
+namespace bilevel {
+namespace detail {
+
+/// What the two kinds of oracle share: the problem, its sets and scratch space. `Held` is the
+/// problem, or a std::reference_wrapper of it.
+template <class Held, class T = typename Unwrapped<Held>::Scalar>
+class OracleBase : public Oracle<T> {
+ public:
+  explicit OracleBase(Held problem) : held_(std::move(problem)) {}
+
+  [[nodiscard]] const auto& problem() const { return unwrap(held_); }
+  [[nodiscard]] auto& problem() { return unwrap(held_); }
+
+  void project(Block block, Ref<T> v) const final {
+    with_set(block, [&](const auto& set) { set.project(v); });
+  }
+
+  bool describe(Block block, SetDescription<T>& description, Index offset) const final {
+    const Index count = block == Block::X ? this->nx : block == Block::Y ? this->ny : this->nz;
+    return with_set(
+        block, [&](const auto& set) { return detail::describe(set, description, offset, count); });
+  }
+
+  [[nodiscard]] bool separable(Block block) const final {
+    return with_set(block, [](const auto& set) { return SeparableSet<decltype(set)>; });
+  }
+
+ protected:
+  mutable Vector<T> first_, second_;
+
+ private:
+  /// The multipliers of inequalities are nonnegative, and those of equalities are free.
+  struct Signs {
+    static constexpr bool separable = true;
+    Index inequalities;
+
+    void project(Ref<T> z) const { z.head(inequalities) = z.head(inequalities).cwiseMax(T(0)); }
+    void describe(SetDescription<T>& description, Index offset, Index /*size*/) const {
+      description.lower.segment(offset, inequalities).setZero();
+    }
+  };
+
+  template <class Use>
+  auto with_set(Block block, const Use& use) const {
+    if (block == Block::X) return use(problem().x_set());
+    if (block == Block::Y) return use(problem().y_set());
+    if constexpr (SaddleProblem<Unwrapped<Held>>) {
+      return use(problem().z_set());
+    } else {
+      return use(Signs{this->inequalities});
+    }
+  }
+
+  Held held_;
+};
+
+template <class Held, class T = typename Unwrapped<Held>::Scalar>
+class ConstrainedOracle final : public OracleBase<Held> {
+  using P = Unwrapped<Held>;
+  using Base = OracleBase<Held>;
+  using Base::first_, Base::second_;
+  using View = Eigen::Ref<const Vector<T>>;
+
+ public:
+  using Base::Base, Base::problem, Base::nx, Base::ny;
+
+  void resize(Index x_size, Index y_size) {
+    static_cast<Layout&>(*this) = {x_size, y_size, problem().lower_row_count()};
+    this->inequalities = problem().inequality_count();
+    this->upper_row_count = problem().upper_row_count();
+    first_.resize(nx + ny);
+    second_.resize(nx + ny);
+  }
+
+  [[nodiscard]] T upper_value(ConstRef<T> point) const override {
+    return problem().upper_value(this->x(point), this->y(point));
+  }
+
+  void upper_gradient(ConstRef<T> point, Ref<T> out) const override {
+    write_gradient(problem().upper_objective(), out, this->x(point), this->y(point));
+    if constexpr (P::has_subtracted_objective) {
+      write_gradient(problem().subtracted_objective(), first_, this->x(point), this->y(point));
+      this->xy(out) -= first_;
+    }
+    this->z(out).setZero();
+  }
+
+  void upper_rows(ConstRef<T> point, Ref<T> values) const override {
+    with_upper_rows(
+        [&](const auto& rows) { rows(View(this->x(point)), View(this->y(point)), values); });
+  }
+
+  void add_upper_rows_gradient(ConstRef<T> point, ConstRef<T> weights, Ref<T> sum) const override {
+    with_upper_rows([&](const auto& rows) {
+      write_gradient(rows, first_, this->x(point), this->y(point), weights);
+      this->xy(sum) += first_;
+    });
+  }
+
+  [[nodiscard]] T lower_value(ConstRef<T> x, ConstRef<T> y, ConstRef<T> /*z*/) const override {
+    return problem().lower_objective()(x, y);
+  }
+
+  void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, T keep, Ref<T> out) const override {
+    const auto write = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
+      write_gradient(functor, to, x, y, weights...);
+    };
+    const bool two = write_terms(z, 0, nx + ny, write);
+    if (keep == 0) {
+      out = first_;
+      if (two) out += second_;
+    } else if (two) {
+      out = keep * out + first_ + second_;
+    } else {
+      out = keep * out + first_;
+    }
+  }
+
+  void subtract_gradient_x(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> sum) const override {
+    const auto write = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
+      detail::gradient_x<T>(functor, this->x(to), this->y(to), x, y, weights...);
+    };
+    if (write_terms(z, 0, nx, write)) {
+      sum -= this->x(first_) + this->x(second_);
+    } else {
+      sum -= this->x(first_);
+    }
+  }
+
+  void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
+    const auto write = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
+      detail::gradient_y<T>(functor, this->x(to), this->y(to), x, y, weights...);
+    };
+    if (write_terms(z, nx, ny, write)) {
+      out = this->y(first_) + this->y(second_);
+    } else {
+      out = this->y(first_);
+    }
+  }
+
+  void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> /*z*/, Ref<T> out) const override {
+    problem().lower_rows(x, y, out);
+  }
+
+  void add_rows_gradient(ConstRef<T> x, ConstRef<T> y, ConstRef<T> weights,
+                         Ref<T> sum) const override {
+    with_lower_rows([&](const auto& rows, Index offset) {
+      write_gradient(rows, first_, x, y, weights.segment(offset, rows.size()));
+      sum += first_;
+    });
+  }
+
+  void row_gradients(ConstRef<T> x, ConstRef<T> y, MatrixRef<T> columns) const override {
+    with_lower_rows([&](const auto& rows, Index offset) {
+      write_columns(rows, x, y, columns.middleCols(offset, rows.size()));
+    });
+  }
+
+  void upper_row_gradients(ConstRef<T> point, MatrixRef<T> columns) const override {
+    with_upper_rows(
+        [&](const auto& rows) { write_columns(rows, this->x(point), this->y(point), columns); });
+  }
+
+  void confine(Ref<T> z) const override {
+    problem().multiplier_set().project(z);
+    this->project(Block::Z, z);
+  }
+
+ private:
+  template <class Functor, class... Inputs>
+  void write_gradient(const Functor& functor, Ref<T> out, const Inputs&... in) const {
+    Ref<T> dx = this->x(out);
+    Ref<T> dy = this->y(out);
+    functor.gradient(View(in)..., dx, dy);
+  }
+
+  template <class Use>
+  void with_upper_rows([[maybe_unused]] const Use& use) const {
+    if constexpr (P::has_upper_inequalities) {
+      if (this->upper_row_count > 0) use(problem().upper_inequalities());
+    }
+  }
+
+  template <class Use>
+  void with_lower_rows([[maybe_unused]] const Use& use) const {
+    if constexpr (P::has_lower_inequalities) {
+      if (this->inequalities > 0) use(problem().lower_inequalities(), Index{0});
+    }
+    if constexpr (P::has_lower_equalities) {
+      if (this->nz > this->inequalities) use(problem().lower_equalities(), this->inequalities);
+    }
+  }
+
+  /// Leaves the entries [start, start + count) of L's gradient in first_, or, if it returns true,
+  /// as first_ + second_. The caller adds them in the same pass as its own terms.
+  template <class Write>
+  bool write_terms(ConstRef<T> z, Index start, Index count, const Write& write) const {
+    write(problem().lower_objective(), first_);
+    bool two = false;
+    with_lower_rows([&](const auto& rows, Index offset) {
+      const View weights = z.segment(offset, rows.size());
+      if ((weights.array() == 0).all()) return;
+      if (two) first_.segment(start, count) += second_.segment(start, count);
+      write(rows, second_, weights);
+      two = true;
+    });
+    return two;
+  }
+
+  template <class Rows>
+  void write_columns(const Rows& rows, ConstRef<T> x, ConstRef<T> y, MatrixRef<T> columns) const {
+    const Index count = columns.cols();
+    const Index needed = count * (HasJacobian<Rows, T> ? nx + ny : 1);
+    if (dense_.size() < needed) dense_.resize(needed);
+    if constexpr (HasJacobian<Rows, T>) {
+      Eigen::Map<Matrix<T>> jacobian(dense_.data(), count, nx + ny);
+      MatrixRef<T> in_x = jacobian.leftCols(nx);
+      MatrixRef<T> in_y = jacobian.rightCols(ny);
+      rows.jacobian(x, y, in_x, in_y);
+      columns = jacobian.transpose();
+    } else {
+      auto unit = dense_.head(count);
+      for (Index i = 0; i < count; ++i) {
+        unit.setZero();
+        unit[i] = 1;
+        write_gradient(rows, columns.col(i), x, y, unit);
+      }
+    }
+  }
+
+  mutable Vector<T> dense_;
+};
+
+template <class Held, class T = typename Unwrapped<Held>::Scalar>
+class MinimaxOracle final : public OracleBase<Held> {
+  using Base = OracleBase<Held>;
+  using Base::first_;
+
+ public:
+  using Base::Base, Base::problem;
+
+  void resize(Index x_size, Index y_size, Index z_size) {
+    static_cast<Layout&>(*this) = {x_size, y_size, z_size};
+    this->minimax = true;
+    first_.resize(this->size());
+  }
+
+  [[nodiscard]] T upper_value(ConstRef<T> point) const override {
+    return value(problem().upper_objective(), this->x(point), this->y(point), this->z(point));
+  }
+  void upper_gradient(ConstRef<T> point, Ref<T> out) const override {
+    write_gradient(problem().upper_objective(), this->x(point), this->y(point), this->z(point),
+                   out);
+  }
+  [[nodiscard]] T lower_value(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const override {
+    return value(problem().lower_objective(), x, y, z);
+  }
+  void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, T keep, Ref<T> out) const override {
+    if (keep == 0) out.setZero();
+    out = keep * out + this->xy(lower_gradient(x, y, z));
+  }
+  void subtract_gradient_x(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> sum) const override {
+    sum -= this->x(lower_gradient(x, y, z));
+  }
+  void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
+    out = this->y(lower_gradient(x, y, z));
+  }
+  void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
+    out = this->z(lower_gradient(x, y, z));
+  }
+  void confine(Ref<T> z) const override { this->project(Block::Z, z); }
+
+  // A minimax problem has no rows.
+  void upper_rows(ConstRef<T>, Ref<T>) const override {}
+  void add_upper_rows_gradient(ConstRef<T>, ConstRef<T>, Ref<T>) const override {}
+  void add_rows_gradient(ConstRef<T>, ConstRef<T>, ConstRef<T>, Ref<T>) const override {}
+  void row_gradients(ConstRef<T>, ConstRef<T>, MatrixRef<T>) const override {}
+  void upper_row_gradients(ConstRef<T>, MatrixRef<T>) const override {}
+
+ private:
+  template <class Functor>
+  static T value(const Functor& functor, ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) {
+    return functor(x, y, z);
+  }
+
+  template <class Functor>
+  void write_gradient(const Functor& functor, ConstRef<T> x, ConstRef<T> y, ConstRef<T> z,
+                      Ref<T> out) const {
+    Ref<T> dx = this->x(out);
+    Ref<T> dy = this->y(out);
+    Ref<T> dz = this->z(out);
+    functor.gradient(x, y, z, dx, dy, dz);
+  }
+
+  const Vector<T>& lower_gradient(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const {
+    write_gradient(problem().lower_objective(), x, y, z, first_);
+    return first_;
+  }
+};
+
+}  // namespace detail
+
+/// The oracle of a problem that it owns, or shares through std::ref or std::cref. Call
+/// `resize(nx, ny)`, or `resize(nx, ny, nz)` for a minimax problem, before anything else.
+template <class Held>
+using ProblemOracle =
+    std::conditional_t<SaddleProblem<detail::Unwrapped<Held>>, detail::MinimaxOracle<Held>,
+                       detail::ConstrainedOracle<Held>>;
+
+}  // namespace bilevel

@@ -1,0 +1,92 @@
+#pragma once
+
+#include "bilevel/convex/scales.hpp"
+#include "bilevel/lower/oracle.hpp"
+
+namespace bilevel {
+
+/// The units of a bilevel problem: the sizes of its gradients as x and y vary around a point. Every
+/// tolerance is relative to them, so rescaling a functor or a row changes nothing.
+template <Real T>
+struct ProblemScales {
+  T upper = 1;
+  Vector<T> slopes{};        ///< Of f, in each entry of y and, for a minimax problem, of z.
+  ProgramScales<T> lower{};  ///< The norm of the slopes, and those of the rows of g and h.
+  Vector<T> upper_rows{};
+};
+
+namespace detail {
+
+/// The norms of the rows of (g, h) and of G, in x and y together.
+template <Real T>
+class ProblemRowNorms {
+ public:
+  ProblemRowNorms() = default;
+  explicit ProblemRowNorms(const Oracle<T>& oracle)
+      : lower_(oracle.minimax ? 0 : oracle.nz), upper_(oracle.upper_row_count) {}
+
+  const Vector<T>& lower(const Oracle<T>& o, ConstRef<T> point, Ref<T> probe) {
+    return estimate(lower_, o, point, probe, [&](ConstRef<T> at, Ref<T> values) {
+      o.gradient_z(o.x(at), o.y(at), o.z(point), values);
+    });
+  }
+
+  const Vector<T>& upper(const Oracle<T>& o, ConstRef<T> point, Ref<T> probe) {
+    return estimate(upper_, o, point, probe,
+                    [&](ConstRef<T> at, Ref<T> values) { o.upper_rows(at, values); });
+  }
+
+ private:
+  template <class Rows>
+  static const Vector<T>& estimate(RowNorms<T>& norms, const Oracle<T>& o, ConstRef<T> point,
+                                   Ref<T> probe, const Rows& rows) {
+    return norms.estimate(o.xy(point), o.xy(probe), rows, [&](Ref<T> at) {
+      o.project(Block::X, o.x(at));
+      o.project(Block::Y, o.y(at));
+    });
+  }
+
+  RowNorms<T> lower_, upper_;
+};
+
+/// The part of a point that F and f depend on. Multipliers are not among it.
+template <Real T>
+Index primal_size(const Oracle<T>& o) {
+  return o.minimax ? o.size() : o.nx + o.ny;
+}
+
+/// typical_gradient over the primal part of a point, with any multipliers at zero.
+template <Real T, class Gradient>
+Vector<T> typical_primal_gradient(const Oracle<T>& o, ConstRef<T> point, Index entries,
+                                  const Gradient& gradient) {
+  Vector<T> centre = point;
+  centre.tail(o.size() - primal_size(o)).setZero();
+  return typical_gradient<T>(centre, entries, gradient, [&](Ref<T> at) {
+    o.project_point(at);
+    if (!o.minimax) o.z(at).setZero();
+  });
+}
+
+}  // namespace detail
+
+template <Real T>
+ProblemScales<T> estimate_scales(const Oracle<T>& o, std::type_identity_t<ConstRef<T>> point) {
+  const auto upper = [&](ConstRef<T> at, Ref<T> out) { o.upper_gradient(at, out); };
+  const auto lower = [&](ConstRef<T> at, Ref<T> out) {
+    o.gradient_y(o.x(at), o.y(at), o.z(at), out.head(o.ny));
+    if (o.minimax) o.gradient_z(o.x(at), o.y(at), o.z(at), out.tail(o.nz));
+  };
+  ProblemScales<T> scales;
+  scales.upper =
+      detail::positive_or_one(detail::typical_primal_gradient<T>(o, point, o.size(), upper).norm());
+  scales.slopes =
+      detail::typical_primal_gradient<T>(o, point, detail::primal_size(o) - o.nx, lower);
+  scales.lower.objective = detail::positive_or_one(scales.slopes.norm());
+  detail::ProblemRowNorms<T> norms(o);
+  Vector<T> probe(o.size());
+  scales.lower.rows = norms.lower(o, point, probe);
+  scales.upper_rows = norms.upper(o, point, probe);
+  return scales;
+}
+
+}  // namespace bilevel
