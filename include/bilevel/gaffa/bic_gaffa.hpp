@@ -1,0 +1,146 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "bilevel/core/random.hpp"
+#include "bilevel/gaffa/adaptive_step.hpp"
+#include "bilevel/gaffa/run.hpp"
+#include "bilevel/gaffa/schedules.hpp"
+#include "bilevel/lower/problem_oracle.hpp"
+
+namespace bilevel {
+namespace detail {
+
+/// Checks a start, sizes the oracle for it and returns it as one point. An empty z stands for zero
+/// multipliers.
+template <class AnOracle, Real T>
+Vector<T> starting_point(AnOracle& oracle, ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0) {
+  if constexpr (SaddleProblem<Unwrapped<decltype(oracle.problem())>>) {
+    oracle.problem().check_start(x0, y0, z0);
+    oracle.resize(x0.size(), y0.size(), z0.size());
+  } else {
+    oracle.problem().check_start(x0, y0);
+    oracle.resize(x0.size(), y0.size());
+    if (z0.size() == 0) return oracle.join(x0, y0, Vector<T>::Zero(oracle.nz));
+    require_size("multipliers", z0.size(), oracle.nz);
+    require_finite("multipliers", z0);
+  }
+  return oracle.join(x0, y0, z0);
+}
+
+}  // namespace detail
+
+/// BiC-GAFFA (Yao, Yin, Zeng and Zhang, ICLR 2025): projected gradient steps on F / c + G in a
+/// single loop, where G is the gap function. It needs smooth functors and a lower level that is
+/// convex in y, and concave in z if it is a minimax problem.
+///
+/// Call `solve`, or `start` and then `step` as often as you like.
+template <BilevelProblem P, StepRule<typename P::Scalar> Rule = AdaptiveStep<typename P::Scalar>,
+          PenaltySchedule<typename P::Scalar> Schedule = StagedPenalty>
+class BicGaffa {
+  using T = typename P::Scalar;
+  using Loop = detail::GaffaLoop<T, Rule, Schedule>;
+  using Run = detail::GaffaRun<T, Loop>;
+
+  static_assert(!P::nonsmooth,
+                "BiC-GAFFA needs smooth functors: use bilevel::IpDca or bilevel::solve.");
+
+ public:
+  using Options = BicGaffaOptions<T>;
+
+  explicit BicGaffa(P problem, Options options = {}, Rule rule = Rule(),
+                    Schedule schedule = Schedule())
+      : oracle_(std::move(problem)),
+        options_(std::move(options)),
+        loop_(std::move(rule), std::move(schedule)) {
+    detail::check_limits(options_);
+  }
+
+  /// z0 is the start of a minimax problem's z, or else optional multipliers.
+  void start(ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0 = Vector<T>()) { begin(x0, y0, z0, 0); }
+
+  /// Goes on from an earlier result, perhaps of a neighbouring problem.
+  void start(const Result<T>& warm) {
+    begin(warm.x, warm.y, P::minimax ? warm.z : warm.multipliers, warm.penalty);
+  }
+
+  /// One iteration; false once the loop has diverged or met a NaN. It does not allocate.
+  bool step() {
+    detail::require(state().point.size() > 0, "call start() before step()");
+    draw_batch();
+    return loop_.step(oracle_);
+  }
+
+  Result<T> solve(ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0 = Vector<T>()) {
+    const Monitor<T> monitor(options_);
+    start(x0, y0, z0);
+    return run(monitor);
+  }
+
+  Result<T> solve(const Result<T>& warm) {
+    const Monitor<T> monitor(options_);
+    start(warm);
+    return run(monitor);
+  }
+
+  [[nodiscard]] const GaffaState<T>& state() const { return loop_.state(); }
+  [[nodiscard]] auto x() const { return state().x(); }
+  [[nodiscard]] auto y() const { return state().y(); }
+  [[nodiscard]] auto z() const { return state().z(); }
+  /// Why `step` returned false.
+  [[nodiscard]] std::optional<Status> failure() const { return loop_.failure(); }
+  [[nodiscard]] const P& problem() const { return oracle_.problem(); }
+  [[nodiscard]] const Rule& rule() const { return loop_.rule(); }
+
+ private:
+  void begin(ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0, T penalty) {
+    Vector<T> point = detail::starting_point<ProblemOracle<P>, T>(oracle_, x0, y0, z0);
+    random_ = Random(options_.seed);
+    draw_batch();
+    loop_.start(oracle_, std::move(point), penalty, Run::goal(options_.tolerance));
+  }
+
+  void draw_batch() {
+    if constexpr (P::minibatch) oracle_.problem().draw_batch(random_);
+  }
+
+  Result<T> run(const Monitor<T>& monitor) {
+    Run run(oracle_, loop_, options_, monitor);
+    if constexpr (P::minibatch) {
+      // Noisy directions cannot tell when to stop, so a limit or a callback does.
+      std::optional<Status> end;
+      while (!end) {
+        draw_batch();
+        end = run.advance(false);
+      }
+      if constexpr (P::has_full_batch) {
+        oracle_.problem().full_batch();
+        const bool finished = end == Status::IterationLimit && options_.finish && run.finish();
+        return run.conclude(finished ? Status::Converged : *end);
+      } else {
+        return uncertified(*end, monitor);
+      }
+    } else {
+      return run.solve();
+    }
+  }
+
+  [[nodiscard]] Result<T> uncertified(Status end, const Monitor<T>& monitor) const {
+    Result<T> result{
+        .x = x(), .y = y(), .penalty = state().penalty, .iterations = state().iteration};
+    (P::minimax ? result.z : result.multipliers) = z();
+    result.seconds = monitor.seconds();
+    result.certificate.tolerance = options_.tolerance;
+    result.end_with(loop_.failure() ? end : Status::NotCertified,
+                    explain(loop_.failure() ? Status::NotCertified : end));
+    return result;
+  }
+
+  ProblemOracle<P> oracle_;
+  Options options_;
+  Loop loop_;
+  Random random_;
+};
+
+}  // namespace bilevel

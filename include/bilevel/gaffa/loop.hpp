@@ -1,0 +1,234 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "bilevel/core/status.hpp"
+#include "bilevel/gaffa/curvature.hpp"
+#include "bilevel/gaffa/state.hpp"
+#include "bilevel/lower/gap_function.hpp"
+#include "bilevel/lower/scales.hpp"
+
+namespace bilevel::detail {
+
+/// The single loop of BiC-GAFFA, for constrained and minimax lower levels alike.
+template <Real T, StepRule<T> Rule, PenaltySchedule<T> Schedule>
+class GaffaLoop {
+ public:
+  static constexpr bool staged = requires(Schedule & schedule) { schedule.raise(); };
+  /// A staged schedule looks at the measures once in this many steps.
+  static constexpr Index measure_interval = 4;
+
+  GaffaLoop(Rule rule, Schedule schedule)
+      : rule_(std::move(rule)), schedule_(std::move(schedule)) {}
+
+  /// The stages raise c until the infeasibility is below `goal`. `penalty` is a warm start, or 0.
+  void start(const Oracle<T>& o, Vector<T> point, T penalty, T goal) {
+    GaffaState<T>& s = state_;
+    s.layout = o;
+    s.iteration = 0;
+    s.point = std::move(point);
+    o.project_point(s.point);
+    s.direction.resize(o.size());
+    s.previous.resize(o.size());
+    s.gamma2.resize(o.nz);
+    s.upper_stiffness.resize(o.upper_row_count);
+    scratch_.resize(o.size());
+    measure_upper(o);
+    reset_auxiliaries(o);
+    rule_.start(o, s);
+    s.penalty = penalty;
+    schedule_.start(s);
+    s.penalty = schedule_.penalty(s);
+    goal_ = goal;
+    measures_ = {};
+    stages_ = rollbacks_ = 0;
+    failure_.reset();
+    if constexpr (staged) checkpoint_ = s.point;
+    checkpoint_gap_ = infinity<T>;
+    far_ = (std::same_as<T, float> ? T(1e4) : T(1e6)) * extent(s.point.head(primal_size(o)));
+  }
+
+  /// One iteration. False once the loop has failed; the state then holds the last finite point.
+  bool step(const Oracle<T>& o, bool with_measures = false) {
+    if (failure_) return false;
+    GaffaState<T>& s = state_;
+    s.penalty = schedule_.penalty(s);
+    update_theta(o);
+    update_lambda(o);
+    find_direction(o);
+    ++s.iteration;
+    if (!all_finite(s.direction)) return recover(o);
+
+    const bool due = staged && s.iteration % measure_interval == 1;
+    if (due || with_measures) measure(o);
+    s.point.swap(s.previous);
+    rule_.move(o, s);
+    if constexpr (staged) {
+      if (due) follow_stages(o);
+    }
+    return !failure_;
+  }
+
+  [[nodiscard]] const GaffaState<T>& state() const { return state_; }
+  [[nodiscard]] const GaffaMeasures<T>& measures() const { return measures_; }
+  [[nodiscard]] const Rule& rule() const { return rule_; }
+  [[nodiscard]] std::optional<Status> failure() const { return failure_; }
+  /// The stages that have ended.
+  [[nodiscard]] int stages() const { return stages_; }
+
+ private:
+  void update_theta(const Oracle<T>& o) {
+    GaffaState<T>& s = state_;
+    Index steps = 1;
+    if constexpr (requires { rule_.theta_steps(); }) steps = rule_.theta_steps();
+    Ref<T> gradient = o.y(scratch_);
+    for (Index k = 0; k < steps; ++k) {
+      o.gradient_y(s.x(), s.theta, s.z(), gradient);
+      rule_.move_theta(s, gradient);
+      o.project(Block::Y, s.theta);
+    }
+  }
+
+  /// lambda = P(z + gamma2 grad_z L). That is lambda* itself where L is linear in z.
+  void update_lambda(const Oracle<T>& o) {
+    GaffaState<T>& s = state_;
+    Ref<T> gradient = o.z(scratch_);
+    o.gradient_z(s.x(), s.y(), s.lambda, gradient);
+    bool moved = false;
+    if constexpr (requires { rule_.move_lambda(s, gradient); }) {
+      moved = o.minimax;
+      if (moved) rule_.move_lambda(s, gradient);
+    }
+    if (!moved) s.lambda = s.z() + s.gamma2.cwiseProduct(gradient);
+    o.project(Block::Z, s.lambda);
+  }
+
+  /// The gradient of F / c + G, and of the upper constraints' augmented Lagrangian.
+  void find_direction(const Oracle<T>& o) {
+    GaffaState<T>& s = state_;
+    o.upper_gradient(s.point, s.direction);
+    gap_gradient<T>(o, s.point, s.theta, s.lambda, s.gamma1, s.gamma2, 1 / s.penalty, o.z(scratch_),
+                    s.direction);
+    if (o.upper_row_count == 0) return;
+    o.upper_rows(s.point, s.upper_weights);
+    if (!all_finite(s.upper_weights)) s.direction[0] = not_a_number<T>;
+    s.upper_weights =
+        (s.upper_multipliers + s.upper_stiffness.cwiseProduct(s.upper_weights)).cwiseMax(T(0));
+    if (max_abs(s.upper_weights) > 0)
+      o.add_upper_rows_gradient(s.point, s.upper_weights, s.direction);
+  }
+
+  /// Lengths are in the units of y, into which the metric converts the other blocks.
+  void measure(const Oracle<T>& o) {
+    const GaffaState<T>& s = state_;
+    o.x(scratch_) = s.x() - s.x_metric * o.x(s.direction);
+    o.y(scratch_) = s.y() - s.gamma1 * o.y(s.direction);
+    o.z(scratch_) = s.z() - s.gamma2.cwiseProduct(o.z(s.direction));
+    o.project_point(scratch_);
+    const auto in_y_units = [&](const auto& move, const Vector<T>& metric) {
+      return s.gamma1 * move.dot(move.cwiseQuotient(metric));
+    };
+    const T in_x = (o.x(scratch_) - s.x()).squaredNorm() * s.gamma1 / s.x_metric;
+    const T in_yz =
+        (o.y(scratch_) - s.y()).squaredNorm() + in_y_units(o.z(scratch_) - s.z(), s.gamma2);
+    GaffaMeasures<T>& m = measures_;
+    m.movement = std::sqrt(in_x + in_yz);
+    m.residual = s.penalty / s.gamma1 * std::sqrt(in_x * s.gamma1 / s.x_metric + in_yz);
+    m.stationarity = m.residual / s.upper_slope;
+    m.gap_length =
+        std::sqrt((s.theta - s.y()).squaredNorm() + in_y_units(s.lambda - s.z(), s.gamma2) +
+                  in_y_units(s.upper_weights - s.upper_multipliers, s.upper_stiffness));
+    m.infeasibility = m.gap_length / extent(s.y());
+  }
+
+  /// Uses state.previous and state.direction as scratch space.
+  void measure_upper(const Oracle<T>& o) {
+    GaffaState<T>& s = state_;
+    const Index primal = primal_size(o);
+    const auto at = s.point.head(primal);
+    s.previous = s.point;
+    o.upper_gradient(s.point, s.direction);
+    const T curvature = largest_curvature<T>(
+        at, s.direction.head(primal),
+        [&](ConstRef<T> /*probe*/, Ref<T> /*change*/) { o.upper_gradient(s.previous, scratch_); },
+        [&](Ref<T> /*probe*/) { o.project_point(s.previous); }, s.previous.head(primal),
+        scratch_.head(primal));
+    const T slope = s.direction.norm();
+    s.upper_curvature = positive_or_one(std::max(curvature, slope / extent(at)));
+    s.upper_slope = positive_or_one(std::max(slope, curvature * extent(at) * T(neighbourhood / 4)));
+    s.previous = s.point;
+  }
+
+  void reset_auxiliaries(const Oracle<T>& o) {
+    GaffaState<T>& s = state_;
+    s.theta = s.y();
+    s.lambda = s.z();
+    s.upper_multipliers.setZero(o.upper_row_count);
+    s.upper_weights.setZero(o.upper_row_count);
+  }
+
+  void restart(const Oracle<T>& o) {
+    measure_upper(o);
+    if constexpr (requires { rule_.restart(o, state_); }) rule_.restart(o, state_);
+  }
+
+  /// After a direction that is not finite: back to the last point, with shorter steps if the rule
+  /// has them.
+  bool recover(const Oracle<T>& o) {
+    GaffaState<T>& s = state_;
+    const bool overflow = !(s.point.head(primal_size(o)).norm() <= far_);
+    s.point = s.previous;
+    reset_auxiliaries(o);
+    if constexpr (requires { rule_.retreat(); }) {
+      if (s.iteration > 1 && rule_.retreat()) {
+        restart(o);
+        return true;
+      }
+    }
+    failure_ = overflow ? Status::Diverged : Status::NotFinite;
+    return false;
+  }
+
+  void follow_stages(const Oracle<T>& o) {
+    GaffaState<T>& s = state_;
+    if (std::isinf(checkpoint_gap_)) {
+      checkpoint_gap_ = std::max(measures_.gap_length, T(neighbourhood) * extent(s.y()));
+    }
+    if (!(measures_.gap_length <= 20 * checkpoint_gap_ &&
+          s.point.head(primal_size(o)).norm() <= far_)) {
+      // F / c + G is unbounded below at this c: back to where the stage began, with a larger one.
+      if (++rollbacks_ > 8) failure_ = Status::Diverged;
+      s.point = checkpoint_;
+      reset_auxiliaries(o);
+      schedule_.raise();
+    } else if (schedule_.stage_ends(s, measures_)) {
+      ++stages_;
+      if (measures_.infeasibility > goal_) schedule_.raise();
+      s.upper_multipliers = s.upper_weights * (s.penalty / schedule_.penalty(s));
+      checkpoint_ = s.point;
+      checkpoint_gap_ = infinity<T>;
+    } else if (!rule_wants_restart()) {
+      return;
+    }
+    restart(o);
+  }
+
+  bool rule_wants_restart() {
+    if constexpr (requires { rule_.wants_restart(state_); }) return rule_.wants_restart(state_);
+    return false;
+  }
+
+  Rule rule_;
+  Schedule schedule_;
+  GaffaState<T> state_;
+  GaffaMeasures<T> measures_;
+  Vector<T> scratch_, checkpoint_;
+  T goal_ = 0, checkpoint_gap_ = 0, far_ = 0;
+  int stages_ = 0, rollbacks_ = 0;
+  std::optional<Status> failure_;
+};
+
+}  // namespace bilevel::detail

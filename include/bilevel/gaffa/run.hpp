@@ -1,0 +1,154 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "bilevel/core/monitor.hpp"
+#include "bilevel/core/result.hpp"
+#include "bilevel/gaffa/loop.hpp"
+#include "bilevel/lower/certifier.hpp"
+#include "bilevel/refine/piece_search.hpp"
+
+namespace bilevel {
+
+template <Real T = double>
+struct BicGaffaOptions {
+  T tolerance = default_tolerance<T>;
+  Index max_iterations = 20'000;
+  double time_limit = infinity<double>;  ///< In seconds.
+  Callbacks<T> callbacks{};
+  /// Removes the penalty's O(1/c) error by active-set steps once the loop is close.
+  bool finish = true;
+  std::uint64_t seed = 0;  ///< Of the minibatches.
+};
+
+namespace detail {
+
+/// Runs a started loop until its point certifies or a limit ends it.
+template <Real T, class Loop>
+class GaffaRun {
+ public:
+  GaffaRun(const Oracle<T>& oracle, Loop& loop, const BicGaffaOptions<T>& options,
+           const Monitor<T>& monitor)
+      : o_(oracle), loop_(loop), options_(options), monitor_(monitor), small_(is_small(oracle)) {}
+
+  /// The infeasibility at which the penalty stops rising.
+  static T goal(T tolerance) { return Certifier<T>::nearness(tolerance) / 10; }
+
+  Result<T> solve() {
+    std::optional<Status> end;
+    while (!end) {
+      const bool measured = iteration() % Loop::measure_interval == 0;
+      end = advance(measured);
+      if (!end && measured) end = try_to_conclude();
+    }
+    return conclude(*end);
+  }
+
+  /// One step, with the limits and the callbacks. Returns the status if the run must end.
+  std::optional<Status> advance(bool with_measures) {
+    if (const auto limit = monitor_.limit(iteration())) return limit;
+    if (!loop_.step(o_, with_measures || !options_.callbacks.empty())) return loop_.failure();
+    const bool stop = monitor_.stop_requested([&] {
+      const GaffaState<T>& s = loop_.state();
+      const GaffaMeasures<T>& m = loop_.measures();
+      return Progress<T>{s.iteration,
+                         monitor_.seconds(),
+                         o_.upper_value(s.point),
+                         m.infeasibility,
+                         m.stationarity,
+                         s.penalty,
+                         s.x(),
+                         s.y()};
+    });
+    return stop ? std::optional(Status::Stopped) : std::nullopt;
+  }
+
+  /// The result of a run that ended with this status, at a point that solves the lower level.
+  Result<T> conclude(Status end) {
+    const bool failed = end == Status::Diverged || end == Status::NotFinite;
+    if (failed && options_.finish && small_ && !unbounded_ && finish()) end = Status::Converged;
+    if (end != Status::Converged) {
+      // A stop or a limit still gets its lower-level solve, for a bounded time.
+      const Deadline grace(std::max(1.0, options_.time_limit / 10));
+      Certifier<T>(o_, options_.tolerance, end == Status::TimeLimit ? grace : Deadline())
+          .certify(loop_.state().point, infinity<T>, result_);
+      result_.certificate.stationarity = loop_.measures().stationarity;
+      name_the_cause(end);
+    }
+    result_.iterations = iteration();
+    result_.penalty = loop_.state().penalty;
+    result_.seconds = monitor_.seconds();
+    return std::move(result_);
+  }
+
+  /// Active-set steps from the loop's point; true if they reach one that certifies.
+  bool finish() {
+    ++finishes_;
+    PieceSearch<T> search(o_, loop_.state().point, options_.tolerance, monitor_.deadline());
+    search.finish(loop_.state().point);
+    unbounded_ = search.unbounded();
+    if (search.best().converged()) result_ = search.best();
+    return result_.converged();
+  }
+
+ private:
+  [[nodiscard]] Index iteration() const { return loop_.state().iteration; }
+
+  std::optional<Status> try_to_conclude() {
+    const GaffaMeasures<T>& m = loop_.measures();
+    const T tolerance = options_.tolerance;
+    const bool stationary = m.stationarity <= tolerance / 2;
+    const bool new_stage = std::exchange(stages_, loop_.stages()) != stages_;
+    const bool exact = stationary && m.infeasibility <= tolerance;
+
+    if (options_.finish && !(exact && !small_) && finishes_ < most_finishes()) {
+      const bool close = m.infeasibility <= (small_ ? T(0.1) : T(3e-3));
+      const bool overdue = iteration() >= (small_ ? 40 : 400) * (Index{1} << (2 * finishes_));
+      if ((new_stage && close) || overdue || exact) {
+        if (finish()) return Status::Converged;
+        if (unbounded_) return Status::Diverged;
+      }
+    }
+    if (stationary && m.infeasibility <= goal(tolerance) && iteration() >= next_certificate_) {
+      // The measures belong to the point before the last move.
+      const Vector<T>& point = loop_.state().previous;
+      Certifier<T>(o_, tolerance, monitor_.deadline()).certify(point, m.residual, result_);
+      if (result_.converged()) return Status::Converged;
+      next_certificate_ = iteration() + iteration() / 4 + 8;
+      if (++refusals_ > 12) return Status::Stalled;
+    }
+    if (loop_.stages() > 30) return Status::Stalled;
+    if (new_stage && finishes_ >= most_finishes() && m.infeasibility > T(1e-2) &&
+        loop_.stages() > 4) {
+      return Status::Stalled;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] int most_finishes() const { return small_ ? 4 : 3; }
+
+  /// A fault that the certificate shows explains a failure better than the loop's symptom does.
+  void name_the_cause(Status end) {
+    const Status shown = result_.status;
+    const bool by_the_user = end == Status::Stopped || end == Status::TimeLimit;
+    const bool lower_fault = shown == Status::LowerInfeasible || shown == Status::LowerUnbounded;
+    const bool symptom = end == Status::Stalled || (end == Status::IterationLimit && finishes_ > 1);
+    if (shown == Status::NotFinite && !by_the_user && end != Status::Diverged) return;
+    if ((symptom && shown != Status::Stalled) || (end == Status::Diverged && lower_fault)) return;
+    result_.end_with(end, lower_fault ? explain(shown) : "");
+  }
+
+  const Oracle<T>& o_;
+  Loop& loop_;
+  const BicGaffaOptions<T>& options_;
+  const Monitor<T>& monitor_;
+  bool small_;
+  Result<T> result_;
+  Index next_certificate_ = 0;
+  int stages_ = 0, finishes_ = 0, refusals_ = 0;
+  bool unbounded_ = false;
+};
+
+}  // namespace detail
+}  // namespace bilevel

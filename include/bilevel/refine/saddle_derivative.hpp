@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cmath>
+
+#include "bilevel/lower/oracle.hpp"
+
+namespace bilevel::detail {
+
+/// Derivatives of the saddle map T = (grad_y L, -grad_z L), from first derivatives alone. L's
+/// Hessian is symmetric, so the gradient of w . T is the change of grad L along (0, w_y, -w_z).
+template <Real T>
+class SaddleDerivative {
+ public:
+  explicit SaddleDerivative(const Oracle<T>& oracle)
+      : o_(oracle),
+        direction_(oracle.ny + oracle.nz),
+        probe_(oracle.ny + oracle.nz),
+        ahead_(oracle.size()),
+        behind_(oracle.size()) {}
+
+  /// Adds the gradient of w . T in (x, y, z).
+  void add_product(ConstRef<T> point, ConstRef<T> w, Ref<T> sum) {
+    direction_.head(o_.ny) = w.head(o_.ny);
+    direction_.tail(o_.nz) = -w.tail(o_.nz);
+    if (!o_.minimax && max_abs(w.tail(o_.nz)) > 0) {
+      // L is linear in multipliers, so this part is exact.
+      o_.add_rows_gradient(o_.x(point), o_.y(point), direction_.tail(o_.nz), o_.xy(sum));
+      direction_.tail(o_.nz).setZero();
+    }
+    if (max_abs(direction_) > 0) add_difference(point, sum);
+  }
+
+  /// The gradient of dL/dy_j in (x, y).
+  void hessian_column(ConstRef<T> point, Index j, Ref<T> out) {
+    direction_.setZero();
+    direction_[j] = 1;
+    out.setZero();
+    add_difference(point, out);
+  }
+
+ private:
+  /// A central difference, or a one-sided one at the edge of the functors' domain. The part in z is
+  /// left out if `sum` has no room for it.
+  void add_difference(ConstRef<T> point, Ref<T> sum) {
+    const auto v = o_.yz(point);
+    const T length = std::cbrt(machine_epsilon<T>) /
+                     max_abs((direction_.array() / (v.array().abs() + 1)).matrix());
+    const auto gradient_at = [&](T distance, Ref<T> out) {
+      probe_ = v + distance * direction_;
+      const auto y = probe_.head(o_.ny);
+      const auto z = probe_.tail(o_.nz);
+      o_.gradient_xy(o_.x(point), y, z, 0, o_.xy(out));
+      if (out.size() == o_.size()) o_.gradient_z(o_.x(point), y, z, o_.z(out));
+      return all_finite(out);
+    };
+    auto ahead = ahead_.head(sum.size());
+    auto behind = behind_.head(sum.size());
+    T span = 2 * length;
+    if (!gradient_at(length, ahead) && gradient_at(0, ahead)) span -= length;
+    if (!gradient_at(-length, behind) && gradient_at(0, behind)) span -= length;
+    sum += (ahead - behind) * (1 / span);
+  }
+
+  const Oracle<T>& o_;
+  Vector<T> direction_, probe_, ahead_, behind_;
+};
+
+}  // namespace bilevel::detail
