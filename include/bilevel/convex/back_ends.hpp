@@ -1,0 +1,42 @@
+#pragma once
+
+#include <type_traits>
+
+#include "bilevel/convex/bundle.hpp"
+#include "bilevel/convex/smooth_solver.hpp"
+
+namespace bilevel {
+
+/// The library's own back end for a program whose functors are smooth, or only give subgradients.
+template <Real T, bool NonsmoothProgram>
+using DefaultBackEnd = std::conditional_t<NonsmoothProgram, Bundle<T>, SmoothSolver<T>>;
+
+/// Specialise as true for a back end whose bounds and residuals are proofs, such as duality gaps.
+/// The certificate then takes its word. Any other back end is checked against the default one.
+template <class Solver>
+inline constexpr bool proves_optimality = false;
+
+namespace detail {
+
+template <class Solver, class Default>
+concept Trusted = proves_optimality<Unwrapped<Solver>> || std::same_as<Unwrapped<Solver>, Default>;
+
+/// The back end whose word a certificate takes: `solver` itself, or else a new default one.
+template <class Default, class Solver>
+decltype(auto) trusted_back_end(Solver& solver) {
+  if constexpr (Trusted<Solver, Default>) {
+    return unwrap(solver);
+  } else {
+    return Default{};
+  }
+}
+
+/// Whether a back end's answer can be worked with, right or not.
+template <Real T>
+bool usable(const ConvexSolution<T>& solution, Index size) {
+  return (solution.status == ConvexStatus::Solved || solution.status == ConvexStatus::Inaccurate) &&
+         solution.point.size() == size && all_finite(solution.point);
+}
+
+}  // namespace detail
+}  // namespace bilevel

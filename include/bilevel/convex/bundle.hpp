@@ -1,0 +1,285 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "bilevel/convex/bundle_master.hpp"
+#include "bilevel/convex/scales.hpp"
+#include "bilevel/convex/solver.hpp"
+
+namespace bilevel {
+
+/// The back end for programs that give only subgradients: a proximal bundle method. The objective
+/// and each row have their own cutting planes, so polyhedral programs are solved exactly, and the
+/// functors are only called inside the set. It keeps a few cuts per variable, so its memory is
+/// quadratic in the size.
+template <Real T = double>
+class Bundle {
+ public:
+  /// The row of a cut that belongs to the objective.
+  static constexpr Index objective = -1;
+
+  void solve(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
+             ConvexSolution<T>& solution) {
+    program.project(solution.point);
+    if (request.scales == nullptr) own_scales_ = estimate_scales(program, solution.point);
+    const ProgramScales<T>& scales = request.scales == nullptr ? own_scales_ : *request.scales;
+    solution.iterations = 0;
+    solution.residual = infinity<T>;
+    solution.status = start(program, scales, solution.point)
+                          ? iterate(program, request, scales, solution)
+                          : ConvexStatus::NotFinite;
+    solution.point = centre_;
+    solution.value = value_;
+    solution.multipliers.setZero(program.rows());
+    for_each_active_cut([&](ConstRef<T> /*point*/, Index row, T weight) {
+      if (row != objective) solution.multipliers[row] += weight;
+    });
+  }
+
+  /// Calls visit(point, row, weight) for the cuts of the last solve whose weighted subgradients
+  /// cancel. The objective's weights sum to 1, and a row's to its multiplier.
+  template <class Visit>
+  void for_each_active_cut(const Visit& visit) const {
+    for (Index j = 0; j < master_.size(); ++j) {
+      const auto& cut = master_.cut(j);
+      if (cut.multiplier == 0 || cut.group >= side_count()) continue;
+      visit(master_.point(j), sides_[cut.group].row, sides_[cut.group].sign * cut.multiplier);
+    }
+  }
+
+  /// A bound that the cuts prove on the optimum, within the distance 1 + |solution| of the
+  /// solution.
+  [[nodiscard]] T lower_bound() const { return bound_; }
+
+ private:
+  /// The objective, or one direction of a row: sign c <= 0, with a multiplier of at most `cap`.
+  struct Side {
+    Index row;
+    T sign, cap;
+    T least_price;  ///< Of a violation in the merit function.
+    T price = 0, multiplier = 0;
+  };
+
+  [[nodiscard]] Index side_count() const { return static_cast<Index>(sides_.size()); }
+
+  bool start(const ConvexProgram<T>& program, const ProgramScales<T>& scales,
+             const Vector<T>& point) {
+    const Index rows = program.rows();
+    centre_ = point;
+    slope_.resize(point.size());
+    for (Vector<T>* v : {&values_, &least_, &most_}) v->resize(rows);
+    unit_.setZero(rows);
+    program.multiplier_bounds(least_, most_);
+    master_.reset(point.size());
+    sides_.assign(1, {objective, 1, 1, 1});
+    for (Index i = 0; i < rows; ++i) {
+      const T price = scales.objective / scales.rows[i];
+      if (most_[i] > 0) sides_.push_back({i, 1, most_[i], price});
+      if (least_[i] < 0) sides_.push_back({i, -1, -least_[i], price});
+    }
+    for (Index g = 1; g < side_count(); ++g) master_.add_group(sides_[g].cap);
+    master_.add_group(infinity<T>);
+    for (Vector<T>* v : {&at_centre_, &at_trial_}) v->resize(side_count());
+    set_.lower.setConstant(point.size(), -infinity<T>);
+    set_.upper.setConstant(point.size(), infinity<T>);
+    set_.rows.clear();
+    program.describe(set_);
+    bound_ = -infinity<T>;
+    weight_ = scales.objective / (T(detail::neighbourhood) * (1 + centre_.norm()));
+
+    trial_ = centre_;
+    const bool finite = evaluate(program);
+    at_centre_ = at_trial_;
+    value_ = at_centre_[0];
+    return finite && add_cuts(program);
+  }
+
+  ConvexStatus iterate(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
+                       const ProgramScales<T>& scales, ConvexSolution<T>& solution) {
+    const Index limit =
+        request.max_iterations > 0 ? request.max_iterations : 1000 + 200 * centre_.size();
+    const T far = request.divergence * (1 + detail::max_abs(centre_));
+    const T tolerance = std::max(request.tolerance, 16 * machine_epsilon<T>);
+    T least_predicted = infinity<T>;
+    T gap = infinity<T>;
+    for (int idle = 0, nulls = 0; solution.iterations < limit && idle < 12; ++solution.iterations) {
+      const T length = 1 + centre_.norm();
+      if (!master_.solve(weight_, tolerance * length)) return ConvexStatus::Infeasible;
+      if (!detail::all_finite(master_.step()) || request.deadline.passed()) break;
+      const T noise = set_prices(length);
+      const T slope = master_.aggregate().norm();
+      const T predicted = merit(at_centre_) - model_merit();
+      const bool feasible = violation(scales) <= tolerance * length;
+      const T unit = scales.objective * length;
+      gap = feasible ? (merit(at_centre_) - bound_) / unit : infinity<T>;
+      solution.residual = std::max(slope, std::sqrt(weight_ * std::max(predicted, T(0))));
+      if (feasible && solution.residual <= request.residual) return ConvexStatus::Solved;
+
+      // Near a smooth minimum the value's error is the square of the point's.
+      const bool flat = predicted <= tolerance * tolerance * unit + noise;
+      if (flat && gap <= tolerance + noise / unit) return ConvexStatus::Solved;
+      // The cuts only prove a minimum once they surround it, which longer steps bring about.
+      if (flat && feasible) weight_ /= 4;
+      idle = predicted < least_predicted && !flat ? 0 : idle + 1;
+      least_predicted = std::min(least_predicted, predicted);
+
+      trial_ = centre_ + master_.step();
+      if (cut_off_by_set(program)) {
+        least_predicted = infinity<T>;
+        continue;
+      }
+      if (!evaluate(program) || !add_cuts(program)) {
+        weight_ *= 10;
+        continue;
+      }
+      const T ratio = (merit(at_centre_) - merit(at_trial_) + noise) / (predicted + noise);
+      const T interpolated = 2 * weight_ * (1 - ratio);
+      if (ratio >= T(0.1) && !(flat && feasible && merit(at_trial_) >= merit(at_centre_))) {
+        move_centre();
+        if (detail::max_abs(centre_) > far) return ConvexStatus::Unbounded;
+        if (ratio > T(0.5) && !flat) weight_ = std::max(interpolated, weight_ / 10);
+        nulls = 0;
+        if (!flat) least_predicted = infinity<T>;
+      } else if (ratio < -3 && ++nulls >= 2 && predicted > 100 * noise) {
+        weight_ = std::min(interpolated, 4 * weight_);
+        nulls = 0;
+      }
+    }
+    return gap <= tolerance ? ConvexStatus::Solved : ConvexStatus::Inaccurate;
+  }
+
+  /// Prices the violations above their multipliers and sets the bound. Returns the merit's
+  /// rounding.
+  T set_prices(T length) {
+    for (Side& side : sides_) side.multiplier = 0;
+    T size = 0;
+    T lagrangian = 0;
+    for (Index j = 0; j < master_.size(); ++j) {
+      const auto& cut = master_.cut(j);
+      if (cut.group < side_count()) sides_[cut.group].multiplier += cut.multiplier;
+      size += cut.multiplier * (std::abs(cut.value) + cut.norm * length);
+      lagrangian += cut.multiplier * cut.value;
+    }
+    for (Side& side : sides_) {
+      side.price =
+          std::min(std::max({2 * side.multiplier, side.least_price, side.price / 2}), side.cap);
+    }
+    bound_ = lagrangian - master_.aggregate().norm() * length;
+    return 2 * machine_epsilon<T> * size;
+  }
+
+  [[nodiscard]] T merit(const Vector<T>& at) const {
+    T sum = at[0];
+    for (Index g = 1; g < side_count(); ++g) sum += sides_[g].price * std::max(at[g], T(0));
+    return sum;
+  }
+
+  [[nodiscard]] T model_merit() const {
+    T sum = master_.level(0);
+    for (Index g = 1; g < side_count(); ++g) sum += sides_[g].price * master_.level(g);
+    return sum;
+  }
+
+  /// The centre's distance from the constraints.
+  [[nodiscard]] T violation(const ProgramScales<T>& scales) const {
+    T worst = 0;
+    for (Index g = 1; g < side_count(); ++g) {
+      if (sides_[g].price == sides_[g].cap) continue;
+      worst = std::max(worst, at_centre_[g] / scales.rows[sides_[g].row]);
+    }
+    return worst;
+  }
+
+  bool evaluate(const ConvexProgram<T>& program) {
+    at_trial_[0] = program.evaluate(trial_, values_);
+    for (Index g = 1; g < side_count(); ++g) at_trial_[g] = sides_[g].sign * values_[sides_[g].row];
+    return detail::all_finite(at_trial_);
+  }
+
+  /// Adds the trial point's cuts: the objective's, and those of the rows that it violates.
+  bool add_cuts(const ConvexProgram<T>& program) {
+    for (Index g = 0; g < side_count(); ++g) {
+      const Side& side = sides_[g];
+      if (g == 0) {
+        program.gradient(trial_, unit_, slope_);
+      } else if (at_trial_[g] > 0) {
+        unit_[side.row] = side.sign;
+        program.rows_gradient(trial_, unit_, slope_);
+        unit_[side.row] = 0;
+      } else {
+        continue;
+      }
+      if (!detail::all_finite(slope_)) return false;
+      const T value = at_trial_[g] + slope_.dot(centre_ - trial_);
+      master_.add_cut(g, std::min(value, at_centre_[g]), slope_, trial_);
+    }
+    return true;
+  }
+
+  /// Projects the trial point, and adds half-spaces of the set that exclude it. True if the master
+  /// problem should first be solved with those.
+  bool cut_off_by_set(const ConvexProgram<T>& program) {
+    const T rounding = 64 * machine_epsilon<T> * (centre_.norm() + master_.step().norm());
+    const Index before = set_cuts_;
+    for (Index i = 0; i < trial_.size(); ++i) {
+      const T inside = std::clamp(trial_[i], set_.lower[i], set_.upper[i]);
+      if (std::abs(trial_[i] - inside) <= rounding) continue;
+      slope_.setZero();
+      slope_[i] = trial_[i] > inside ? 1 : -1;
+      add_set_cut(slope_[i] * (centre_[i] - inside));
+    }
+    for (const SetRow<T>& row : set_.rows) {
+      const T value = row.value(trial_);
+      const bool below = value < 0 && row.kind == SetRow<T>::Kind::Equality;
+      if (row.kind == SetRow<T>::Kind::Ball || (below ? -value : value) <= rounding * row.a.norm())
+        continue;
+      slope_.setZero();
+      row.add_gradient(trial_, below ? -1 : 1, slope_);
+      add_set_cut((below ? -1 : 1) * row.value(centre_));
+    }
+    if (set_cuts_ > before) return true;
+    slope_ = trial_;
+    program.project(trial_);
+    slope_ -= trial_;
+    const T distance = slope_.norm();
+    if (distance <= rounding) return false;
+    // The normal of a short projection is mostly rounding, so project again from further out.
+    const T push = std::max(distance, T(detail::neighbourhood) * (1 + trial_.norm()));
+    boundary_ = trial_ + (push / distance) * slope_;
+    slope_ = boundary_;
+    program.project(boundary_);
+    slope_ = (slope_ - boundary_).normalized();
+    add_set_cut(slope_.dot(centre_ - boundary_));
+    return false;
+  }
+
+  void add_set_cut(T value) {
+    master_.add_cut(side_count(), std::min(value, T(0)), slope_, trial_);
+    ++set_cuts_;
+  }
+
+  void move_centre() {
+    slope_ = trial_ - centre_;
+    master_.move_centre(slope_);
+    master_.clamp(at_trial_);
+    centre_ = trial_;
+    at_centre_ = at_trial_;
+    value_ = at_centre_[0];
+  }
+
+  detail::BundleMaster<T> master_;
+  std::vector<Side> sides_;  // in the order of the master's groups; the set's group follows
+  ProgramScales<T> own_scales_;
+  SetDescription<T> set_{0};
+  Vector<T> centre_, trial_, boundary_, slope_;
+  Vector<T> values_, least_, most_, unit_;
+  Vector<T> at_centre_, at_trial_;  // the value of each side
+  T value_ = 0, bound_ = 0;
+  T weight_ = 0;  // of the proximal term
+  Index set_cuts_ = 0;
+};
+
+}  // namespace bilevel

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "bilevel/dca/options.hpp"
+#include "bilevel/dca/subproblem.hpp"
+
+namespace bilevel::detail {
+
+/// The sizes by which iP-DCA divides the objective, the DC constraint and the variables.
+template <Real T>
+struct DcUnits {
+  T objective = 1, constraint = 1, length = 1;
+};
+
+/// iP-DCA's scalar rules: the inexactness conditions, the stopping test, and the updates of beta
+/// and epsilon. Steps, violations and merits come to it divided by their units.
+template <Real T>
+class DcSchedule {
+ public:
+  void start(const IpDcaOptions<T>& options, const DcUnits<T>& units, bool penalised,
+             SubproblemTerms<T>& terms) {
+    options_ = &options;
+    units_ = units;
+    terms.beta = penalised ? options.penalty * units.objective / units.constraint : 0;
+    terms.epsilon = penalised ? options.epsilon * units.constraint : 0;
+    rho_ = options.proximal_weight;
+    beta_ = penalised ? options.penalty : 0;
+    goal_ = options.tolerance;
+    step_ = 1;
+    violation_ = infinity<T>;
+    rescale(units, terms);
+    begin_stage();
+  }
+
+  /// Takes new units. The penalty and the relaxation stay what they are in the functors' units.
+  void rescale(const DcUnits<T>& units, SubproblemTerms<T>& terms) {
+    beta_ *= (units.constraint / units_.constraint) * (units_.objective / units.objective);
+    violation_ *= units_.constraint / units.constraint;
+    best_merit_ = infinity<T>;
+    units_ = units;
+    terms.rho = rho_ * units.objective / (units.length * units.length);
+  }
+
+  void begin_stage() {
+    best_merit_ = shortest_step_ = infinity<T>;
+    idle_ = 0;
+  }
+
+  /// Learns of an accepted step. It is idle if neither the merit nor the step is a new low.
+  void record(T step, T violation, T merit) {
+    const T gain = (best_merit_ - merit) * (1 + beta_);
+    idle_ = gain > goal_ / 100 || step < T(0.9) * shortest_step_ ? 0 : idle_ + 1;
+    best_merit_ = std::min(best_merit_, merit);
+    shortest_step_ = std::min(shortest_step_, step);
+    step_ = step;
+    violation_ = violation;
+  }
+
+  /// The residual at which the back end may stop on the next subproblem, over the objective's
+  /// slope.
+  [[nodiscard]] T allowed_residual(Index iteration) const {
+    if (options_->inexactness == Inexactness::Exact || idle_ > 0) return 0;
+    if (options_->inexactness == Inexactness::StepLength) return rho_ * step_ / std::sqrt(T(2));
+    return std::min(1 / static_cast<T>(iteration + 1), (1 + beta_) * step_) / 100;
+  }
+
+  /// The linearised -beta V acts as a proximal term, so a step is about the gradient over 1 + beta.
+  [[nodiscard]] bool stationary() const {
+    return (by_certificate() ? 1 + beta_ : 1) * step_ < goal_ || idle_ >= 5;
+  }
+
+  [[nodiscard]] bool feasible(const SubproblemTerms<T>& terms) const {
+    if (!by_certificate()) return violation_ < goal_;
+    const T relaxation = options_->epsilon_decay < 1 ? terms.epsilon / units_.constraint : 0;
+    return violation_ + relaxation <= goal_ / 10;
+  }
+
+  /// The slides' test for a raise: max{beta, 1 / t} < 1 / step.
+  [[nodiscard]] bool settled() const { return beta_ * step_ < 1 && step_ < violation_; }
+
+  /// Raises beta if it leaves a violation, and lowers epsilon. False if neither may change.
+  bool tighten(SubproblemTerms<T>& terms) {
+    const T epsilon = terms.epsilon;
+    terms.epsilon *= options_->epsilon_decay;
+    if (options_->epsilon_decay < 1 && terms.epsilon < goal_ / 10 * units_.constraint)
+      terms.epsilon = 0;
+    const bool violated = violation_ > (by_certificate() ? goal_ / 10 : 0);
+    return (violated && raise_penalty(terms)) || terms.epsilon < epsilon;
+  }
+
+  bool raise_penalty(SubproblemTerms<T>& terms) {
+    const T raised =
+        std::min(options_->penalty_growth * beta_ + options_->penalty_step, options_->max_penalty);
+    if (terms.beta == 0 || raised <= beta_) return false;
+    beta_ = raised;
+    terms.beta = beta_ * units_.objective / units_.constraint;
+    return true;
+  }
+
+  /// After a certificate that fails: asks for more, unless it has already done so often.
+  bool sharpen() {
+    goal_ /= 10;
+    begin_stage();
+    return by_certificate() && goal_ > options_->tolerance / 5000;
+  }
+
+  [[nodiscard]] bool by_certificate() const { return options_->stopping == Stopping::Certificate; }
+  [[nodiscard]] const DcUnits<T>& units() const { return units_; }
+  [[nodiscard]] T beta() const { return beta_; }
+  [[nodiscard]] T step() const { return step_; }
+  [[nodiscard]] T violation() const { return violation_; }
+
+ private:
+  const IpDcaOptions<T>* options_ = nullptr;
+  DcUnits<T> units_;
+  T beta_ = 0, rho_ = 0, goal_ = 0;
+  T step_ = 0, violation_ = 0;
+  T best_merit_ = 0, shortest_step_ = 0;
+  int idle_ = 0;
+};
+
+}  // namespace bilevel::detail

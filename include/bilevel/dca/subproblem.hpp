@@ -1,0 +1,81 @@
+#pragma once
+
+#include "bilevel/convex/program.hpp"
+#include "bilevel/core/types.hpp"
+
+namespace bilevel {
+namespace detail {
+
+/// What changes from one subproblem to the next.
+template <Real T>
+struct SubproblemTerms {
+  Vector<T> centre, metric, objective_slope, constraint_slope;
+  T constraint_value = 0;
+  T beta = 0, rho = 0, epsilon = 0;
+};
+
+}  // namespace detail
+
+/// iP-DCA's convex subproblem for min g0 - h0 subject to g1 - h1 <= epsilon. With d = z - centre:
+///
+///     min  g0(z) - objective_slope . d + rho/2 sum_i metric_i d_i^2
+///          + beta max{g1(z) - constraint_value - constraint_slope . d - epsilon, 0}.
+///
+/// The penalised term is the last row; any rows before it are constraints. All is in the functors'
+/// own units.
+template <Real T>
+class ProximalSubproblem : public ConvexProgram<T> {
+ public:
+  [[nodiscard]] const Vector<T>& centre() const { return terms_.centre; }
+  [[nodiscard]] const Vector<T>& metric() const { return terms_.metric; }
+  [[nodiscard]] const Vector<T>& objective_slope() const { return terms_.objective_slope; }
+  [[nodiscard]] const Vector<T>& constraint_slope() const { return terms_.constraint_slope; }
+  [[nodiscard]] T constraint_value() const { return terms_.constraint_value; }
+  [[nodiscard]] T beta() const { return terms_.beta; }
+  [[nodiscard]] T rho() const { return terms_.rho; }
+  [[nodiscard]] T epsilon() const { return terms_.epsilon; }
+  /// False for plain DCA, which has no penalised row.
+  [[nodiscard]] virtual bool penalised() const { return true; }
+
+  [[nodiscard]] detail::SubproblemTerms<T>& terms() { return terms_; }
+
+  [[nodiscard]] Index size() const final { return centre().size(); }
+
+  T evaluate(ConstRef<T> z, Ref<T> values) const final {
+    const T convex = convex_parts(z, values);
+    const auto d = z - centre();
+    if (penalised()) {
+      T& row = values[values.size() - 1];
+      row = (row - constraint_value()) - constraint_slope().dot(d) - epsilon();
+    }
+    return convex + d.dot(rho() / 2 * metric().cwiseProduct(d) - objective_slope());
+  }
+
+  void gradient(ConstRef<T> z, ConstRef<T> weights, Ref<T> out) const final {
+    objective_gradient(z, out);
+    out += rho() * metric().cwiseProduct(z - centre()) - objective_slope();
+    add_rows(z, weights, out);
+  }
+
+  void rows_gradient(ConstRef<T> z, ConstRef<T> weights, Ref<T> out) const final {
+    out.setZero();
+    add_rows(z, weights, out);
+  }
+
+ protected:
+  /// Returns g0(z), and writes the constraints' rows and then g1(z).
+  virtual T convex_parts(ConstRef<T> z, Ref<T> values) const = 0;
+  virtual void objective_gradient(ConstRef<T> z, Ref<T> out) const = 0;
+  virtual void add_convex_rows_gradient(ConstRef<T> z, ConstRef<T> weights, Ref<T> sum) const = 0;
+
+ private:
+  void add_rows(ConstRef<T> z, ConstRef<T> weights, Ref<T> sum) const {
+    if (!penalised()) return;
+    add_convex_rows_gradient(z, weights, sum);
+    sum -= weights[weights.size() - 1] * constraint_slope();
+  }
+
+  detail::SubproblemTerms<T> terms_;
+};
+
+}  // namespace bilevel
