@@ -43,6 +43,11 @@ class GramSystem {
     }
   }
 
+  void clear_weights() {
+    for (const Index slot : active_) weights_[slot] = 0;
+    weighted_ = 0;
+  }
+
   [[nodiscard]] Index columns() const { return store_->columns(); }
   [[nodiscard]] Index weighted_rows() const { return weighted_; }
   /// True if the next factorisation is of K.

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "bilevel/core/monitor.hpp"
+#include "bilevel/data/folds.hpp"
+#include "bilevel/models/linear_model.hpp"
+#include "bilevel/models/svm/folds.hpp"
+
+namespace bilevel {
+
+template <Real T = double>
+struct SvmOptions {
+  T tolerance = T(1e-3);       ///< Of iP-DCA's certificate. The refits are exact whatever it is.
+  Index max_iterations = 500;  ///< Values of lambda scanned, plus steps of iP-DCA.
+  double time_limit = infinity<double>;  ///< On the search; the final fits come after it.
+  /// They see the best refit error so far as `upper_value`, and its (lambda, w_bar) as `x`.
+  Callbacks<T> callbacks{};
+
+  Index folds = 5;
+  bool shuffle = true;  ///< Stratified folds; if false, runs of consecutive rows.
+  std::uint64_t seed = 0;
+  std::vector<Split> splits{};  ///< The caller's own folds, which override the three above.
+  int threads = 1;              ///< 0 for all that OpenMP offers.
+
+  T w_max = infinity<T>;  ///< A cap on every bound, beside the one that is taken from the data.
+};
+
+/// `validation_error` is the mean over the folds of the mean validation hinge.
+template <Real T = double>
+struct SvmModel : LinearModel<T> {
+  /// Those of a fold's problem. The final fit multiplies lambda by its rows over a fold's.
+  SvmHyperparameters<T> hyperparameters{};
+  /// The lowest validation error of the SVMs that tune lambda alone, where the search began.
+  T plain_validation_error = not_a_number<T>;
+};
+
+}  // namespace bilevel

@@ -1,0 +1,173 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "bilevel/dca/ip_dca.hpp"
+#include "bilevel/models/svm/lower_solver.hpp"
+#include "bilevel/models/svm/subproblem_solver.hpp"
+
+namespace bilevel::detail {
+
+/// The search for an SVM's hyperparameters: a scan of lambda alone, then iP-DCA from its best. It
+/// remembers the lowest validation error among all lower-level solutions that it meets.
+template <Real T>
+class SvmSearch {
+ public:
+  /// An x, the lower level's solution there, and its validation error.
+  struct Refit {
+    Vector<T> x{}, y{};
+    T error = infinity<T>;
+    bool solved = false;
+  };
+  /// Hears of each iteration, with iP-DCA's violation, step and penalty. It may end the search.
+  using Observer = std::function<std::optional<Status>(const Refit& best, T, T, T)>;
+
+  SvmSearch(const SvmFolds<T>& data, T w_max, T tolerance, int threads, const Deadline& deadline)
+      : data_(&data),
+        n_(data.features()),
+        tolerance_(tolerance),
+        accuracy_(std::min(T(1e-4), tolerance / 10)),
+        threads_(threads),
+        deadline_(deadline),
+        lower_(data, threads),
+        largest_(n_ + 1) {
+    largest_.tail(n_) = (w_max * data.scale()).cwiseMin(no_bound);
+  }
+
+  Status run(const Observer& observe) {
+    const std::optional<Status> interrupted = scan(observe);
+    if (best_.x.size() == 0) return interrupted.value_or(Status::BackEndFailed);
+    limit_bounds();
+    plain_ = best_;
+    return interrupted ? *interrupted : descend(observe);
+  }
+
+  /// The best point, solved again exactly. Its x is empty if the search met none.
+  Refit finish() {
+    if (best_.x.size() == 0) return {};
+    const ConvexRequest<T> exact{.tolerance = exact_tolerance};
+    // Bounds below the search's accuracy are zeros that it could not tell apart.
+    Vector<T> x = best_.x;
+    x.tail(n_) = (x.tail(n_).array() < accuracy_ * largest_weight(best_)).select(T(0), x.tail(n_));
+    Refit found = refit(x, exact);
+    if (found.solved && found.error < plain_.error - 10 * accuracy_) return found;
+    plain_ = refit(plain_.x, exact);
+    return found.solved && found.error < plain_.error ? found : plain_;
+  }
+
+  [[nodiscard]] T plain_error() const { return plain_.error; }
+
+  static constexpr T exact_tolerance = T(1e-9);
+
+ private:
+  static constexpr T no_bound = T(1e8);
+
+  /// Each fold's weights, as a column.
+  [[nodiscard]] auto weights(const Refit& at) const {
+    using Strided = Eigen::Map<const Matrix<T>, 0, Eigen::OuterStride<>>;
+    return Strided(at.y.data(), n_, data_->folds(), Eigen::OuterStride<>(n_ + 1));
+  }
+  [[nodiscard]] T largest_weight(const Refit& at) const { return max_abs(weights(at)); }
+
+  Refit refit(const Vector<T>& x, const ConvexRequest<T>& request) {
+    lower_.solve_at(x, request, solution_);
+    return {x, solution_.point, SvmValidationError<T>{data_}(x, solution_.point),
+            solution_.status == ConvexStatus::Solved};
+  }
+
+  /// Tries powers of ten, from a mu at which the ridge term holds the widest feature's weight near
+  /// zero, until even the narrowest feature no longer feels it.
+  std::optional<Status> scan(const Observer& observe) {
+    const auto rows = static_cast<T>(data_->splits().front().train.size());
+    const T widest = data_->ridge().cwiseInverse().sum();
+    const T narrowest = 1 / data_->ridge().maxCoeff();
+    Vector<T> x = largest_;
+    Vector<T> previous;
+    least_mu_ = std::pow(T(10), std::floor(std::log10(1 / (rows * std::sqrt(widest)))));
+    for (x[0] = least_mu_;; x[0] *= 10) {
+      Refit tried = refit(x, {.tolerance = accuracy_, .deadline = deadline_});
+      const T change = previous.size() > 0 ? max_abs(tried.y - previous) : infinity<T>;
+      const bool separated = solution_.value - SvmTrainingLoss<T>{data_}.penalty(x, tried.y) < 1;
+      const bool unmoved = change <= 10 * accuracy_ * largest_weight(tried);
+      previous = tried.y;
+      if (tried.solved && tried.error < best_.error - accuracy_ / 10) best_ = std::move(tried);
+      largest_[0] = x[0];
+      if (const auto end = observe(best_, 0, not_a_number<T>, 0)) return end;
+      const T slack = x[0] * narrowest;
+      if (slack >= 1000 || (unmoved && (separated || slack >= 1))) return std::nullopt;
+    }
+  }
+
+  /// Bounds far above the plain SVM's weights restrict nothing.
+  void limit_bounds() {
+    largest_.tail(n_) = largest_.tail(n_).cwiseMin(10 * (1 + largest_weight(best_)));
+    best_.x.tail(n_) = largest_.tail(n_);
+  }
+
+  /// In these units a penalty of one weighs a row as much in validation as in all its training.
+  [[nodiscard]] IpDcaOptions<T> dca_options(T mu) const {
+    T rows = 0;
+    for (const Split& split : data_->splits()) rows += static_cast<T>(split.train.size());
+    IpDcaOptions<T> options{.tolerance = tolerance_,
+                            .max_iterations = std::numeric_limits<Index>::max(),
+                            .time_limit = std::max(deadline_.remaining(), 0.0),
+                            .penalty = T(1),
+                            .penalty_growth = T(3),
+                            .proximal_weight = T(1e-3),
+                            .epsilon = 0,
+                            .inner_tolerance = accuracy_,
+                            .memory = Index(5),
+                            .objective_scale = T(1),
+                            .constraint_scale = rows * T(1),
+                            .length_scale = T(1),
+                            .metric = Vector<T>::Ones((data_->folds() + 1) * (n_ + 1))};
+    options.metric[0] = T(1e-3) / (mu * mu);
+    return options;
+  }
+
+  /// V is flat in a bound that no fold reaches, so iP-DCA would never move it. Each bound starts at
+  /// the folds' mean weight, and the ridge term gives way to the bounds.
+  Status descend(const Observer& observe) {
+    Vector<T> x = plain_.x;
+    x[0] *= T(10);
+    x.tail(n_) = weights(plain_).rowwise().mean().cwiseAbs();
+    largest_[0] = std::max(largest_[0], x[0]);
+    Vector<T> y = plain_.y;
+    for (Index t = 0; t < data_->folds(); ++t) {
+      auto w = y.segment(t * (n_ + 1), n_);
+      w = w.cwiseMin(x.tail(n_)).cwiseMax(-x.tail(n_));
+    }
+
+    IpDca solver(svm_problem(*data_, least_mu_, largest_), dca_options(x[0]), std::ref(lower_),
+                 SvmSubproblemSolver<T>(*data_, threads_));
+    solver.start(x, y);
+    for (bool going = true; going;) {
+      going = solver.step();
+      if (solver.lower().status == ConvexStatus::Solved) {
+        const T error = solver.problem().upper_value(solver.lower_x(), solver.lower().point);
+        if (error < best_.error) best_ = {solver.lower_x(), solver.lower().point, error, true};
+      }
+      const auto end =
+          observe(best_, solver.violation(), solver.step_length(), solver.subproblem().beta());
+      if (end && going) return *end;
+    }
+    return solver.result().status;
+  }
+
+  const SvmFolds<T>* data_;
+  Index n_;
+  T tolerance_, accuracy_;
+  int threads_;
+  Deadline deadline_;
+  SvmLowerSolver<T> lower_;
+  LowerSolution<T> solution_;
+  Vector<T> largest_;  ///< The upper end of X.
+  T least_mu_ = 0;
+  Refit best_, plain_;
+};
+
+}  // namespace bilevel::detail
