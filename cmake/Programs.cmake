@@ -60,6 +60,9 @@ set(BILEVEL_LIBRARY_BY_INCLUDE
   "ext/cppad=PkgConfig::CppAD"
   "ext/mpi=MPI::MPI_CXX")
 
+# The names of the programs that can be built here, for ./run.
+file(WRITE ${PROJECT_BINARY_DIR}/programs.txt "")
+
 # bilevel_add_program(NAME FILE...) adds an executable, unless a library that it needs is missing.
 function(bilevel_add_program name)
   set(includes "")
@@ -81,6 +84,7 @@ function(bilevel_add_program name)
     endif()
   endforeach()
   add_executable(${name} ${ARGN})
+  file(APPEND ${PROJECT_BINARY_DIR}/programs.txt "${name}\n")
   target_link_libraries(${name} PRIVATE ${libraries})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ${BILEVEL_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()

@@ -51,3 +51,35 @@ foreach(file IN LISTS files)
     add_dependencies(tests ${name})
   endif()
 endforeach()
+
+# The ways in which a user's project gets the library. They need an Eigen that is installed.
+if(Eigen3_FOUND)
+  foreach(route IN ITEMS install archive fetch)
+    add_test(NAME downstream.${route} COMMAND ${CMAKE_COMMAND}
+      -DROUTE=${route} -DSOURCE=${PROJECT_SOURCE_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/${route}
+      -DCOMPILER=${CMAKE_CXX_COMPILER} -DEIGEN_DIR=${Eigen3_DIR}
+      -P ${CMAKE_CURRENT_SOURCE_DIR}/downstream/check.cmake)
+  endforeach()
+endif()
+
+# The tests that run the compiler: code that must not compile, and the code in the docs.
+if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  set(syntax_check ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include
+      -isystem$<JOIN:$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>,$<SEMICOLON>-isystem>)
+  add_subdirectory(compile_errors)
+
+  set(missing "^$")
+  foreach(rule IN LISTS BILEVEL_LIBRARY_BY_INCLUDE)
+    string(REGEX MATCH "(.*)=(.*)" rule "${rule}")
+    if(NOT TARGET ${CMAKE_MATCH_2})
+      string(APPEND missing "|${CMAKE_MATCH_1}")
+    endif()
+  endforeach()
+  list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE mpi_flags)
+  if(Python3_FOUND)
+    add_test(NAME docs COMMAND Python3::Interpreter
+             ${CMAKE_CURRENT_SOURCE_DIR}/docs/compile_examples.py ${missing} ${syntax_check}
+             ${Ipopt_CFLAGS} ${CppAD_CFLAGS} ${mpi_flags} COMMAND_EXPAND_LISTS)
+    set_tests_properties(docs PROPERTIES COST 100)
+  endif()
+endif()

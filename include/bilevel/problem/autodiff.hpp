@@ -213,6 +213,15 @@ class AutodiffConstraints {
   Function function_;
 };
 
+/// A lambda of doubles alone has one call operator, and so an address for it.
+template <class Function>
+constexpr void require_generic() {
+  static_assert(
+      !requires { &Function::operator(); },
+      "autodiff needs a generic lambda, which it can call with its own numbers: "
+      "`[]<class T>(const Vector<T>& x, const Vector<T>& y) -> T`.");
+}
+
 /// A generic lambda whose `out` is a copy.
 template <class Function, class T>
 concept CopiesRows = requires {
@@ -225,6 +234,7 @@ concept CopiesRows = requires {
 /// An objective with exact derivatives, from a generic lambda of (x), (x, y) or (x, y, z).
 template <Real T = double, class Function>
 auto autodiff(Function function) {
+  detail::require_generic<Function>();
   using Block = const Vector<Dual<T>>&;
   if constexpr (std::invocable<const Function&, Block, Block>) {
     return detail::AutodiffObjective<T, Function, 0, 1>(std::move(function));
@@ -243,6 +253,7 @@ auto autodiff(Function function) {
 /// writes `rows` values into `out`.
 template <Real T = double, class Function>
 auto autodiff(Index rows, Function function) {
+  detail::require_generic<Function>();
   using Block = const Vector<Dual<T>>&;
   using Rows = Vector<Dual<T>>;
   if constexpr (std::invocable<const Function&, Block, Block, Rows&>) {

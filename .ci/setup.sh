@@ -1,0 +1,44 @@
+# Installs what is missing. Sourced by ./run and .ci/run, from the project's root.
+
+# Debian or Ubuntu packages. On other systems it does nothing, and CMake fetches Eigen and Catch2.
+install_packages() {
+  command -v apt-get >/dev/null || return 0
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null ||
+    echo "Could not install ${missing[*]}; going on with what is here." >&2
+}
+
+# python_environment FOLDER PACKAGE... puts a Python that has the packages first on the PATH. It
+# comes from conda-forge where micromamba is installed, and from PyPI otherwise.
+python_environment() {
+  local folder=$PWD/$1
+  shift
+  if [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]]; then
+    echo "Installing $* in $folder"
+    rm -rf "$folder"
+    if command -v micromamba >/dev/null; then
+      micromamba create -q -y -p "$folder" -c conda-forge python "$@"
+    else
+      install_packages python3-venv
+      python3 -m venv "$folder"
+      "$folder/bin/pip" install -q "$@"
+    fi
+    echo "$*" >"$folder/installed"
+  fi
+  PATH=$folder/bin:$PATH
+}
+
+build_packages=(g++ make cmake git ca-certificates pkg-config libeigen3-dev libcli11-dev
+  nlohmann-json3-dev)
+test_packages=("${build_packages[@]}" catch2 ccache python3 coinor-libipopt-dev)
+
+processors=$(getconf _NPROCESSORS_ONLN)

@@ -1,0 +1,20 @@
+# A user's project. It sets no C++ standard and never mentions Eigen.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+include(CTest)
+
+if(BILEVEL_URL)
+  include(FetchContent)
+  FetchContent_Declare(bilevel GIT_REPOSITORY ${BILEVEL_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(bilevel)
+  get_directory_property(targets DIRECTORY ${bilevel_SOURCE_DIR} BUILDSYSTEM_TARGETS)
+  get_directory_property(folders DIRECTORY ${bilevel_SOURCE_DIR} SUBDIRECTORIES)
+  if(NOT targets STREQUAL "bilevel" OR folders OR CMAKE_BUILD_TYPE)
+    message(FATAL_ERROR "bilevel brought more than itself: ${targets} ${folders} ${CMAKE_BUILD_TYPE}")
+  endif()
+else()
+  find_package(bilevel 0.1 REQUIRED)
+endif()
+
+add_executable(consumer main.cpp)
+target_link_libraries(consumer PRIVATE bilevel::bilevel)
