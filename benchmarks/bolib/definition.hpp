@@ -1,7 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
+#include <concepts>
 #include <tuple>
 #include <type_traits>
 #include <vector>
@@ -25,7 +25,7 @@ class Formula {
 
   template <class Lambda>
   Formula(Lambda /*stateless*/)  // NOLINT(google-explicit-constructor)
-      : rows_(sizeof(std::invoke_result_t<Lambda, const double*, const double*>) / sizeof(double)),
+      : rows_(count<std::invoke_result_t<Lambda, const double*, const double*>>()),
         functions_(&write<Lambda, double>, &write<Lambda, Dual>) {}
 
   [[nodiscard]] bilevel::Index rows() const { return rows_; }
@@ -38,6 +38,15 @@ class Formula {
  private:
   template <class T>
   using Function = void (*)(const T*, const T*, T*);
+
+  template <class Values>
+  static constexpr bilevel::Index count() {
+    if constexpr (std::same_as<Values, double>) {
+      return 1;
+    } else {
+      return std::tuple_size_v<Values>;
+    }
+  }
 
   template <class Lambda, class T>
   static void write(const T* x, const T* y, T* out) {

@@ -94,7 +94,8 @@ TEST_CASE("autodiff takes one and three blocks of variables") {
 
 TEST_CASE("Every elementary function agrees with central differences") {
   const auto g = autodiff(32, []<class T>(const Vector<T>& x, const Vector<T>& y, Vector<T>& out) {
-    const T a = x[0], b = y[0];
+    const T& a = x[0];
+    const T& b = y[0];
     out << abs(a - b), fabs(a), fmax(a, b), fmin(a, 2.0), sqrt(a), cbrt(a), hypot(a, b), pow(a, 3),
         pow(a, b), pow(2.0, b), exp(a), exp2(a), expm1(a), log(a), log2(a), log10(a), log1p(a),
         erf(a), erfc(a), sin(a), cos(a), tan(a), asin(a), acos(a), atan(a), atan2(a, b), sinh(a),

@@ -84,7 +84,8 @@ class AffineSet {
 };
 
 template <class Rows, class Values>
-AffineSet(const Eigen::EigenBase<Rows>&, const Eigen::DenseBase<Values>&)
-    -> AffineSet<typename Rows::Scalar>;
+requires Real<typename Rows::Scalar> AffineSet(const Eigen::EigenBase<Rows>&,
+                                               const Eigen::DenseBase<Values>&)
+->AffineSet<typename Rows::Scalar>;
 
 }  // namespace bilevel

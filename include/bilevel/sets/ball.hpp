@@ -44,6 +44,7 @@ class Ball {
 };
 
 template <class Centre>
-Ball(const Eigen::DenseBase<Centre>&, double) -> Ball<typename Centre::Scalar>;
+requires Real<typename Centre::Scalar> Ball(const Eigen::DenseBase<Centre>&, double)
+->Ball<typename Centre::Scalar>;
 
 }  // namespace bilevel

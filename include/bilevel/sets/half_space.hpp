@@ -49,6 +49,7 @@ class HalfSpace {
 };
 
 template <class Normal>
-HalfSpace(const Eigen::DenseBase<Normal>&, double) -> HalfSpace<typename Normal::Scalar>;
+requires Real<typename Normal::Scalar> HalfSpace(const Eigen::DenseBase<Normal>&, double)
+->HalfSpace<typename Normal::Scalar>;
 
 }  // namespace bilevel
