@@ -16,6 +16,7 @@ enum class Term {
   LogisticGenerator,         // -mean log D(fake)
   LogisticDiscriminator,     // -mean log D(real) - mean log(1 - D(fake))
   WassersteinGenerator,      // -mean s(fake)
+  CentredGenerator,          // the same for s less its mean on real points
   WassersteinDiscriminator,  // mean s(fake) - mean s(real)
   LogRatio,                  // mean (log D(real) - log D(fake))^2
   LargestSlope,              // max |grad s| over points between real and fake ones
@@ -169,10 +170,11 @@ class Game {
       return -first_.mean();
     }
     Pass<T>& real = judged(Real);
-    if (term == Term::WassersteinDiscriminator) {
-      fake.output_slope().setConstant(each);
-      real.output_slope().setConstant(-each);
-      return fake.output().mean() - real.output().mean();
+    if (term == Term::WassersteinDiscriminator || term == Term::CentredGenerator) {
+      const T sign = term == Term::CentredGenerator ? -1 : 1;
+      fake.output_slope().setConstant(sign * each);
+      real.output_slope().setConstant(-sign * each);
+      return sign * (fake.output().mean() - real.output().mean());
     }
     log_sigmoid(real, T(1), first_);
     log_sigmoid(fake, term == Term::LogRatio ? T(1) : T(-1), second_);

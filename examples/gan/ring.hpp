@@ -4,11 +4,11 @@
 #include <array>
 #include <bilevel/core/random.hpp>
 #include <cmath>
-#include <cstdint>
+#include <cstddef>
 #include <limits>
 #include <numbers>
 #include <stdexcept>
-#include <vector>
+#include <utility>
 
 #include "product.hpp"
 
@@ -110,26 +110,28 @@ inline double assignment_distance(const Matrix<double>& a, const Matrix<double>&
   return least_assignment_cost(cost) / double(a.cols());
 }
 
-// How many modes have at least 1% of the points within three standard deviations.
-inline int covered_modes(const Matrix<double>& points) {
-  int covered = 0;
-  for (std::size_t mode = 0; mode < ring_modes; ++mode) {
-    const auto distances = (points.colwise() - ring_centre(mode)).colwise().norm().array();
-    if (100 * (distances <= 3 * ring_deviation).count() >= points.cols()) ++covered;
-  }
-  return covered;
-}
-
-struct Score {
-  double distance = 0;
-  int modes = 0;
+struct Coverage {
+  int modes = 0;     // those with at least 1% of the points within three standard deviations
+  double share = 0;  // of the points that are as close to any mode
 };
 
-// Scores generated points against as many fresh points of the ring.
-inline Score score(const Matrix<double>& points, bilevel::Random& random) {
+inline Coverage coverage(const Matrix<double>& points) {
+  Coverage found;
+  for (std::size_t mode = 0; mode < ring_modes; ++mode) {
+    const Index count =
+        ((points.colwise() - ring_centre(mode)).colwise().norm().array() <= 3 * ring_deviation)
+            .count();
+    if (100 * count >= points.cols()) ++found.modes;
+    found.share += double(count) / double(points.cols());
+  }
+  return found;
+}
+
+// The assignment distance from `points` to as many fresh points of the ring.
+inline double distance_to_ring(const Matrix<double>& points, bilevel::Random& random) {
   Matrix<double> truth(2, points.cols());
   draw_from_ring(random, truth);
-  return {assignment_distance(points, truth), covered_modes(points)};
+  return assignment_distance(points, truth);
 }
 
 }  // namespace gan

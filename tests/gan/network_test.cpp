@@ -13,7 +13,8 @@ constexpr std::array terms{Term::LogisticGenerator,
                            Term::WassersteinDiscriminator,
                            Term::LogRatio,
                            Term::LargestSlope,
-                           Term::SlopePenalty};
+                           Term::SlopePenalty,
+                           Term::CentredGenerator};
 
 // A game on one batch, with the same networks and batch in either scalar.
 template <class T>
@@ -90,6 +91,7 @@ TEST_CASE("the GAN terms have their closed forms for a linear discriminator") {
   Vector<double> y{{3, 4, 100, 1, 0, 1, -100}};
   CHECK(game.value(Term::WassersteinGenerator, x, y) == Approx(-3));
   CHECK(game.value(Term::WassersteinDiscriminator, x, y) == Approx(3).margin(0.4));
+  CHECK(game.value(Term::CentredGenerator, x, y) == Approx(-3).margin(0.4));
   CHECK(game.value(Term::LogisticGenerator, x, y) == Approx(std::log1p(std::exp(-3))));
   CHECK(game.value(Term::LargestSlope, x, y) == Approx(5));
   CHECK(game.value(Term::SlopePenalty, x, y) == Approx(16));

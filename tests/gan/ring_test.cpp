@@ -60,7 +60,8 @@ TEST_CASE("a mode counts from 1% of the points within three deviations") {
   points.middleCols(0, 10).colwise() = Eigen::Vector2d(2.059, 0);
   points.middleCols(10, 9).colwise() = Eigen::Vector2d(0, 2);
   points.middleCols(20, 500).colwise() = Eigen::Vector2d(-2.061, 0);
-  CHECK(covered_modes(points) == 1);
+  CHECK(coverage(points).modes == 1);
+  CHECK(coverage(points).share == Approx(0.019));
 }
 
 }  // namespace gan_ring_test
