@@ -51,9 +51,10 @@ class DenseSqp {
     const Index m = view_.rows();
     model_.resize(n, m);
     hessian_.resize(n, n);
+    basis_.resize(n, n);
     for (Vector<T>* v : {&gradient_, &below_, &above_, &scratch_}) v->resize(n);
-    for (Vector<T>* v : {&values_, &trial_values_, &linear_values_}) v->resize(m);
-    u_ = solution.point;
+    for (Vector<T>* v : {&values_, &trial_values_, &best_values_, &linear_values_}) v->resize(m);
+    u_ = trial_ = best_ = solution.point;
     view_.import_multipliers(solution.multipliers, multipliers_);
     cap_ = 100;
     multipliers_ = multipliers_.cwiseMax(-cap_).cwiseMin(cap_);
@@ -67,7 +68,7 @@ class DenseSqp {
   }
 
   ConvexStatus iterate(const ConvexRequest<T>& request, Index& iterations) {
-    value_ = view_.evaluate(u_, values_);
+    value_ = evaluate(u_, values_);
     if (!std::isfinite(value_) || !detail::all_finite(values_)) return ConvexStatus::NotFinite;
     const T far = request.divergence * (1 + detail::max_abs(u_));
     const Index limit = request.max_iterations > 0 ? request.max_iterations : 200;
@@ -99,7 +100,8 @@ class DenseSqp {
       const T ratio = try_step(predicted);
       moved = ratio > T(1e-2);
       model_fits = std::abs(ratio - 1) < T(1e-3) && !saturated_ && iterations > 1;
-      if (ratio > T(0.5)) radius_ = std::max(radius_, 8 * length);
+      if (ratio > T(0.5))
+        radius_ = std::max(radius_, (std::abs(ratio - 1) < T(0.02) ? 8 : 2) * length);
       if (ratio < T(0.1)) radius_ = length / 4;
       if (!moved && (optimal || radius_ <= machine_epsilon<T>)) break;
       optimal = optimal && !moved;
@@ -109,6 +111,14 @@ class DenseSqp {
     if (optimal) return ConvexStatus::Solved;
     const bool stuck = cap_ >= largest_cap && violation(values_) > std::sqrt(tolerance_);
     return stuck ? ConvexStatus::Infeasible : ConvexStatus::Inaccurate;
+  }
+
+  /// A row that is met within the tolerance is held where it is. Pressing on would never end where
+  /// its gradient vanishes at the solution.
+  T evaluate(const Vector<T>& u, Vector<T>& values) {
+    const T value = view_.evaluate(u, values);
+    values = (values.array().abs() <= tolerance_ / 2).select(T(0), values);
+    return value;
   }
 
   [[nodiscard]] T largest_multiplier() const { return detail::max_abs(multipliers_); }
@@ -133,11 +143,43 @@ class DenseSqp {
     return sum;
   }
 
-  /// Makes the model convex and factors it. Curvature goes first into the rows that held in the
-  /// last model, where it changes nothing if they hold again, and only then on the diagonal.
-  bool convexify() {
+  /// Replaces H by P H P + curvature (I - P), where P projects on the null space of the rows that
+  /// held in the last model. If they hold again, the step is still Newton's.
+  void decouple_held_rows(T curvature) {
     const Index n = view_.size();
     const Index m = view_.rows();
+    Matrix<T>& h = model_.hessian;
+    to_rows_.setZero(n);
+    Index rank = 0;
+    for (const Index row : held_) {
+      if (rank == n) break;
+      auto q = basis_.col(rank);
+      if (row < m) {
+        q = model_.normals.col(row);
+      } else {
+        const Index j = (row - m) % n;
+        if (below_[j] < 0 && above_[j] > 0) continue;  // a side of the trust region
+        q.setUnit(j);
+      }
+      const T unmet = (row < m ? values_[row] : 0) + q.dot(to_rows_);
+      const T length = q.norm();
+      for (Index k = 0; k < rank; ++k) q -= basis_.col(k).dot(q) * basis_.col(k);
+      const T free_length = q.norm();
+      if (!(free_length > std::sqrt(machine_epsilon<T>) * length)) continue;
+      q /= free_length;
+      to_rows_ -= (unmet / free_length) * q;
+      ++rank;
+      for (Index j = 0; j < n; ++j) scratch_[j] = h.col(j).dot(q);
+      scratch_ -= (scratch_.dot(q) + curvature) / 2 * q;
+      for (Index j = 0; j < n; ++j) h.col(j) -= q[j] * scratch_ + scratch_[j] * q;
+    }
+    if (detail::max_abs(to_rows_) > radius_) return;
+    for (Index j = 0; j < n; ++j) model_.gradient[j] += (hessian_.col(j) - h.col(j)).dot(to_rows_);
+  }
+
+  /// Makes the model convex and factors it. The diagonal is raised only for what curvature is
+  /// negative along the rows that hold.
+  bool convexify() {
     const T curvature = detail::max_abs(hessian_);
     T shift =
         (single ? T(1e-3) : T(1e-7)) * (detail::max_abs(gradient_) / radius_ + violation(values_)) +
@@ -146,18 +188,8 @@ class DenseSqp {
     model_.hessian = hessian_;
     model_.hessian.diagonal().array() += shift;
     if (qp_.factor(model_)) return true;
-    const T stiffness = (single ? 10 : 300) * curvature;
-    for (const Index row : held_) {
-      if (row >= m) {
-        model_.hessian((row - m) % n, (row - m) % n) += stiffness;
-        continue;
-      }
-      const auto normal = model_.normals.col(row);
-      const T factor = stiffness / (normal.squaredNorm() + T(1e-6));
-      for (Index j = 0; j < n; ++j) model_.hessian.col(j) += (factor * normal[j]) * normal;
-      model_.gradient += (factor * values_[row]) * normal;
-    }
-    shift = std::max(shift, (single ? T(1e-4) : T(1e-8)) * curvature);
+    decouple_held_rows(curvature);
+    shift = std::max(shift, (single ? T(1e-4) : T(1e-9)) * curvature);
     for (int attempt = 0; attempt < 16; ++attempt, shift *= 8) {
       model_.hessian.diagonal().array() += shift;
       if (!qp_.factor(model_)) continue;
@@ -177,7 +209,7 @@ class DenseSqp {
     while (true) {
       model_.least = view_.least.cwiseMax(-cap_);
       model_.most = view_.most.cwiseMin(cap_);
-      qp_.solve(model_, tolerance_ / 4);
+      qp_.solve(model_, tolerance_ / 1000);
       if (!detail::all_finite(qp_.step())) return false;
       multipliers_ = qp_.multipliers().cwiseMax(model_.least).cwiseMin(model_.most);
       for (Index i = 0; i < values_.size(); ++i) {
@@ -228,40 +260,53 @@ class DenseSqp {
     return penalty(values_) - penalty(linear_values_) - change;
   }
 
-  /// Takes the step, or its second-order correction, if the merit function falls. Returns the
+  /// Takes the step, after second-order corrections that follow the rows' curvature, if the merit
+  /// function falls. Returns the
   /// ratio of the actual to the predicted decrease.
   T try_step(T predicted) {
     const T noise = rounding() + 8 * machine_epsilon<T> * weight_ * static_cast<T>(values_.size());
     if (!(predicted > -noise)) return 0;
     const T merit = value_ + penalty(values_);
-    for (const bool corrected : {false, true}) {
-      if (corrected) {
-        model_.values += trial_values_ - linear_values_;
-        qp_.solve(model_, tolerance_ / 4);
+    T last_excess = infinity<T>;
+    T best_ratio = 0;
+    T best_value = 0;
+    for (int corrections = 0; corrections <= 6; ++corrections) {
+      if (corrections > 0) {
+        for (Index i = 0; i < values_.size(); ++i) {
+          model_.values[i] = trial_values_[i] - model_.normals.col(i).dot(qp_.step());
+        }
+        qp_.solve(model_, tolerance_ / 1000);
       }
       view_.move(u_, qp_.step(), trial_);
-      const T value = view_.evaluate(trial_, trial_values_);
-      if (!std::isfinite(value) || !detail::all_finite(trial_values_)) return 0;
+      const T value = evaluate(trial_, trial_values_);
+      if (!std::isfinite(value) || !detail::all_finite(trial_values_)) break;
       const T ratio =
           (merit - value - penalty(trial_values_) + 2 * noise) / (predicted + 2 * noise);
-      if (ratio > T(1e-2)) {
-        if (trial_ == u_) return 0;
-        u_.swap(trial_);
-        values_.swap(trial_values_);
-        value_ = value;
-        return ratio;
+      const T excess = penalty(trial_values_) - penalty(linear_values_);
+      if (ratio > best_ratio && trial_ != u_) {
+        best_ratio = ratio;
+        best_value = value;
+        best_.swap(trial_);
+        best_values_ = trial_values_;
       }
-      if (penalty(trial_values_) <= penalty(linear_values_) + noise) break;
+      if (ratio > T(0.75) || excess <= predicted / 10 + noise || excess > T(0.6) * last_excess)
+        break;
+      last_excess = excess;
     }
-    return 0;
+    if (best_ratio <= T(1e-2)) return 0;
+    u_.swap(best_);
+    values_.swap(best_values_);
+    value_ = best_value;
+    return best_ratio;
   }
 
   detail::DenseView<T> view_;
   detail::DenseQpModel<T> model_;
   detail::DenseQp<T> qp_;
   ProgramScales<T> own_scales_;
-  Matrix<T> hessian_;
-  Vector<T> u_, trial_, gradient_, below_, above_, scratch_;
+  Matrix<T> hessian_, basis_;
+  Vector<T> to_rows_;  // the shortest step that meets the held rows
+  Vector<T> u_, trial_, best_, best_values_, gradient_, below_, above_, scratch_;
   Vector<T> values_, trial_values_, linear_values_, multipliers_;
   std::vector<Index> held_;
   T value_ = 0, stationarity_ = 0, tolerance_ = 0, early_stop_ = 0;

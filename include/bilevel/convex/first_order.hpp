@@ -39,6 +39,10 @@ struct AugmentedLagrangian {
 template <Real T = double>
 class FirstOrder {
  public:
+  FirstOrder() = default;
+  /// The rows start this many times as stiff as the objective.
+  explicit FirstOrder(T stiffness) : first_stiffness_(stiffness) {}
+
   void solve(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
              ConvexSolution<T>& solution) {
     Vector<T>& u = solution.point;
@@ -68,8 +72,8 @@ class FirstOrder {
     if (multipliers.size() == rows && detail::all_finite(multipliers)) {
       l.centre = multipliers.cwiseMax(l.least).cwiseMin(l.most);
     }
-    // Each row starts about as stiff as the objective.
-    l.rho = (scales.objective / reach / scales.rows.array()) / scales.rows.array();
+    l.rho =
+        (first_stiffness_ * scales.objective / reach / scales.rows.array()) / scales.rows.array();
   }
 
   /// The largest error in feasibility or complementarity, as a distance.
@@ -131,6 +135,7 @@ class FirstOrder {
   detail::AugmentedLagrangian<T> lagrangian_;
   detail::ProjectedLbfgs<T> inner_;
   ProgramScales<T> own_scales_;
+  T first_stiffness_ = 1;
 };
 
 }  // namespace bilevel

@@ -2,18 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "bilevel/core/checks.hpp"
-#include "bilevel/gaffa/curvature.hpp"
+#include "bilevel/gaffa/metric.hpp"
 #include "bilevel/gaffa/state.hpp"
-#include "bilevel/lower/scales.hpp"
 
 namespace bilevel {
 
-/// The default step rule. It measures the problem's curvature to choose gamma1, gamma2 and a metric
-/// in which F / c + G has curvature about 1, takes its step length from the last two directions,
-/// and adds momentum that restarts when the direction opposes it. Rescaling F, f or a row of g
-/// leaves its iterates the same.
+/// The default step rule. It measures the problem's curvature to choose gamma1, gamma2 and a
+/// metric, takes its step length from the last two directions, and adds momentum that restarts when
+/// the direction opposes it. Rescaling F, f or a row of g leaves its x and y the same.
 template <Real T = double>
 class AdaptiveStep {
  public:
@@ -24,38 +23,48 @@ class AdaptiveStep {
   }
 
   void start(const Oracle<T>& o, GaffaState<T>& s) {
-    anchor_.resize(o.size());
     last_direction_.resize(o.size());
-    for (Vector<T>* v : {&upper_base_, &upper_change_}) v->resize(o.upper_row_count);
-    norms_ = detail::ProblemRowNorms<T>(o);
-    longest_ = 2;
-    length_ = T(0.5);
-    next_measurement_ = 12;
-    retreats_ = 0;
+    metric_.resize(o);
+    run_ = {};
+    watch_ = {};
     restart(o, s);
   }
 
-  /// Measures the problem again. `state.previous` and `state.direction` serve as scratch space.
+  /// Measures the problem again. Only a restart that the rule itself asked for keeps the momentum.
   void restart(const Oracle<T>& o, GaffaState<T>& s) {
-    measure_y(o, s);
-    measure_z(o, s);
-    measure_x(o, s);
-    s.previous = anchor_ = s.point;
-    since_restart_ = 0;
-    has_secant_ = false;
+    metric_.measure(o, s, smoothing_, run_.reach, last_direction_);
+    s.previous = s.point;
+    if (!std::exchange(run_.routine, false)) {
+      anchor_ = s.point;
+      run_.momentum_age = 0;
+    }
+    if (swinging()) {
+      s.theta = s.y();
+      s.lambda = s.z();
+    }
+    carried_ = s.theta;
+    watch_ = {.measured_at = s.iteration,
+              .range = T(0.3) * detail::extent(o.xy(s.point)) / std::sqrt(s.gamma1)};
   }
 
-  /// True when the curvature is due to be measured again, at ever longer intervals.
+  /// The curvature is measured again at ever longer intervals, sooner if the point has gone far,
+  /// and at once if it has outgrown gamma1.
   bool wants_restart(const GaffaState<T>& s) {
-    if (s.iteration < next_measurement_) return false;
-    next_measurement_ = 3 * s.iteration;
-    return true;
+    if (swinging()) return true;
+    const Index age = s.iteration - watch_.measured_at;
+    run_.routine = age >= 24 + 2 * watch_.measured_at ||
+                   (watch_.travelled > watch_.range && age >= 2 + s.iteration / 4);
+    return run_.routine;
   }
+
+  /// Where f is linear, G is flat in y unless theta reaches the rows that should be active. This
+  /// lets it reach further.
+  void widen() { run_.reach = std::min(4 * run_.reach, T(256)); }
 
   bool retreat() {
-    length_ /= 4;
-    longest_ = std::min(longest_, 2 * length_);
-    return ++retreats_ <= 12;
+    run_.length /= 4;
+    run_.longest = std::min(run_.longest, 2 * run_.length);
+    return ++run_.retreats <= 12;
   }
 
   /// With the step gamma1 this is the fixed-point map of theta*, which contracts by `smoothing`.
@@ -66,26 +75,26 @@ class AdaptiveStep {
   void move(const Oracle<T>& o, GaffaState<T>& s) {
     const Vector<T>& current = s.previous;
     Vector<T>& next = s.point;
-    s.x_metric = 1 / (lower_x_curvature_ + s.upper_curvature / s.penalty);
-    if (has_secant_) adapt_length(o, s);
+    s.x_metric = metric_.x_step(s);
+    if (s.iteration > watch_.measured_at + 1) adapt_length(o, s);
+    watch_theta(s);
     last_direction_ = s.direction;
-    has_secant_ = true;
 
-    o.x(next) = o.x(current) - (length_ * s.x_metric) * o.x(s.direction);
-    o.y(next) = o.y(current) - (length_ * s.gamma1) * o.y(s.direction);
-    o.z(next) = o.z(current) - length_ * s.gamma2.cwiseProduct(o.z(s.direction));
+    o.x(next) = o.x(current) - (run_.length * s.x_metric) * o.x(s.direction);
+    o.y(next) = o.y(current) - (run_.length * s.gamma1) * o.y(s.direction);
+    o.z(next) = o.z(current) - run_.length * metric_.z_step().cwiseProduct(o.z(s.direction));
     o.project_point(next);
 
-    if (product(o, s, current - next, next - anchor_) > 0) since_restart_ = 0;
-    const T momentum = static_cast<T>(since_restart_) / static_cast<T>(since_restart_ + 3);
-    ++since_restart_;
-    anchor_ = next + momentum * (next - anchor_);
+    if (product(o, s, current - next, next - anchor_) > 0) run_.momentum_age = 0;
+    const auto age = static_cast<T>(run_.momentum_age++);
+    anchor_ = next + age / (age + 3) * (next - anchor_);
     next.swap(anchor_);
     o.project_point(next);
 
     // theta* and lambda* move nearly as y and z do.
     s.theta += o.y(next) - o.y(current);
     o.project(Block::Y, s.theta);
+    carried_ = s.theta;
     if (o.minimax) {
       s.lambda += o.z(next) - o.z(current);
       o.project(Block::Z, s.lambda);
@@ -93,114 +102,65 @@ class AdaptiveStep {
   }
 
  private:
+  static constexpr T longest_length = T(1.5);
+
   /// The inner product of two moves in the inverse of the metric.
   template <class A, class B>
-  static T product(const Oracle<T>& o, const GaffaState<T>& s, const A& a, const B& b) {
+  [[nodiscard]] T product(const Oracle<T>& o, const GaffaState<T>& s, const A& a,
+                          const B& b) const {
     return o.x(a).dot(o.x(b)) / s.x_metric + o.y(a).dot(o.y(b)) / s.gamma1 +
-           o.z(a).dot(o.z(b).cwiseQuotient(s.gamma2));
+           o.z(a).dot(o.z(b).cwiseQuotient(metric_.z_step()));
   }
 
+  /// The length follows the inverse of the local Lipschitz constant: down at once, and up slowly.
   void adapt_length(const Oracle<T>& o, const GaffaState<T>& s) {
     const auto move = s.previous - s.point;
     const auto change = s.direction - last_direction_;
-    const T squared_change = o.x(change).squaredNorm() * s.x_metric +
-                             o.y(change).squaredNorm() * s.gamma1 +
-                             o.z(change).cwiseAbs2().dot(s.gamma2);
-    const T squared_move = product(o, s, move, move);
-    // Over a move lost in rounding, the change of direction says nothing.
-    if (!(squared_move > 0)) return;
-    const T secant = T(0.8) * std::sqrt(squared_move / squared_change);
-    length_ = std::clamp(secant, length_ / 8, std::min(T(1.3) * length_, longest_));
-    longest_ = std::min(T(1.05) * longest_, T(2));
+    const T distance = std::sqrt(product(o, s, move, move));
+    if (!(distance > 0)) return;
+    watch_.travelled += distance;
+    const T secant =
+        T(0.7) * distance /
+        std::sqrt(o.x(change).squaredNorm() * s.x_metric + o.y(change).squaredNorm() * s.gamma1 +
+                  o.z(change).cwiseAbs2().dot(metric_.z_step()));
+    T& length = run_.length;
+    if (secant < length / 2) run_.momentum_age = 0;
+    const T growth = secant > 4 * length && length < T(0.25) ? T(1.5) : T(1.1);
+    length = std::clamp(secant, length / 100, std::min(growth * length, run_.longest));
+    run_.longest = std::min(T(1.05) * run_.longest, longest_length);
   }
 
-  void measure_y(const Oracle<T>& o, GaffaState<T>& s) {
-    const auto x = s.x();
-    const auto y = s.y();
-    const auto z = s.z();
-    auto base = o.y(s.direction);
-    auto probe = o.y(s.previous);
-    auto change = o.y(anchor_);
-    o.gradient_y(x, y, z, base);
-    const T curvature = detail::largest_curvature<T>(
-        y, base, [&](ConstRef<T> at, Ref<T> out) { o.gradient_y(x, at, z, out); },
-        [&](Ref<T> at) { o.project(Block::Y, at); }, probe, change);
-
-    // A linear f has no curvature, and its slope per unit length stands in. That slope is also
-    // taken at another x, since it can vanish at the start.
-    auto without_rows = o.z(anchor_);
-    without_rows = z * T(o.minimax ? 1 : 0);
-    o.gradient_y(x, y, without_rows, change);
-    T slope = change.norm();
-    auto other_x = o.x(s.previous);
-    x_distance_ = detail::random_probe<T>(
-        x, [&](Ref<T> at) { o.project(Block::X, at); }, other_x);
-    o.gradient_y(other_x, y, z, change);
-    coupling_ = finite_or_zero((change - base).norm() / x_distance_);
-    slope =
-        std::max(finite_or_zero(slope), coupling_ * T(detail::neighbourhood) * detail::extent(x));
-    const T level = std::max(curvature, slope / detail::extent(y));
-    s.gamma1 = smoothing_ / detail::positive_or_one(level);
+  /// Counts the steps in a row whose correction of theta grew and rivalled theta - y itself.
+  void watch_theta(const GaffaState<T>& s) {
+    const T correction = (s.theta - carried_).squaredNorm();
+    const bool swung = correction > watch_.correction &&
+                       2 * correction > (s.theta - s.layout.y(s.previous)).squaredNorm();
+    watch_.swings = swung ? watch_.swings + 1 : 0;
+    watch_.correction = correction;
   }
 
-  void measure_z(const Oracle<T>& o, GaffaState<T>& s) {
-    const auto stiffness = [&](const Vector<T>& norms) {
-      return (s.gamma1 * norms.cwiseAbs2()).cwiseInverse();
-    };
-    s.upper_stiffness = stiffness(norms_.upper(o, s.point, anchor_));
-    auto base = o.z(s.direction);
-    o.gradient_z(s.x(), s.y(), s.z(), base);
-    if (!o.minimax) {
-      s.gamma2 = stiffness(norms_.lower(o, s.point, anchor_));
-      return;
-    }
-    auto probe = o.z(s.previous);
-    auto change = o.z(anchor_);
-    const auto project = [&](Ref<T> at) { o.project(Block::Z, at); };
-    const T own = detail::largest_curvature<T>(
-        s.z(), base, [&](ConstRef<T> at, Ref<T> out) { o.gradient_z(s.x(), s.y(), at, out); },
-        project, probe, change);
-    // The curvature in z that theta's response gives: gamma1 |d2f / dy dz|^2.
-    const T through_y = detail::largest_curvature<T>(
-        s.z(), base,
-        [&](ConstRef<T> at, Ref<T> out) {
-          auto response = o.y(anchor_);
-          o.gradient_y(s.x(), s.y(), at, response);
-          response = s.y() + s.gamma1 * (response - o.y(s.direction));
-          o.gradient_z(s.x(), response, s.z(), out);
-        },
-        project, probe, change);
-    const T slope = finite_or_zero(base.norm()) / detail::extent(s.z());
-    const T level = std::max({own / smoothing_, through_y, slope});
-    s.gamma2.setConstant(level > 0 ? 1 / level : s.gamma1);
-  }
+  [[nodiscard]] bool swinging() const { return watch_.swings >= 3; }
 
-  /// G's curvature in x is that of the squared residuals of the lower level's optimality
-  /// conditions.
-  void measure_x(const Oracle<T>& o, GaffaState<T>& s) {
-    auto other = o.xy(s.previous);  // its x is measure_y's probe
-    o.y(other) = s.y();
-    auto change = o.z(anchor_);
-    o.gradient_z(o.x(other), s.y(), s.z(), change);
-    o.upper_rows(s.point, upper_base_);
-    o.upper_rows(other, upper_change_);
-    const T rows = (change - o.z(s.direction)).cwiseAbs2().dot(s.gamma2) +
-                   (upper_change_ - upper_base_).cwiseAbs2().dot(s.upper_stiffness);
-    lower_x_curvature_ =
-        s.gamma1 * coupling_ * coupling_ + finite_or_zero(rows / (x_distance_ * x_distance_));
-  }
+  struct SinceStart {
+    T length = T(0.4), longest = longest_length, reach = 1;
+    Index momentum_age = 0;
+    int retreats = 0;
+    bool routine = false;
+  };
 
-  static T finite_or_zero(T value) { return std::isfinite(value) ? value : 0; }
+  struct SinceMeasurement {
+    Index measured_at = 0;
+    T range = 0, travelled = 0, correction = infinity<T>;
+    int swings = 0;
+  };
 
   T smoothing_;
-  Vector<T> anchor_;  // the last iterate before momentum
-  Vector<T> last_direction_, upper_base_, upper_change_;
-  detail::ProblemRowNorms<T> norms_;
-  T length_ = 0, longest_ = 0;
-  T coupling_ = 0, x_distance_ = 0, lower_x_curvature_ = 0;
-  Index since_restart_ = 0, next_measurement_ = 0;
-  int retreats_ = 0;
-  bool has_secant_ = false;
+  detail::GapMetric<T> metric_;
+  SinceStart run_;
+  SinceMeasurement watch_;
+  Vector<T> anchor_;   // the last iterate before momentum
+  Vector<T> carried_;  // theta before its own step
+  Vector<T> last_direction_;
 };
 
 }  // namespace bilevel

@@ -75,13 +75,13 @@ class BicGaffa {
   Result<T> solve(ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0 = Vector<T>()) {
     const Monitor<T> monitor(options_);
     start(x0, y0, z0);
-    return run(monitor);
+    return run(monitor, false);
   }
 
   Result<T> solve(const Result<T>& warm) {
     const Monitor<T> monitor(options_);
     start(warm);
-    return run(monitor);
+    return run(monitor, true);
   }
 
   [[nodiscard]] const GaffaState<T>& state() const { return loop_.state(); }
@@ -105,7 +105,7 @@ class BicGaffa {
     if constexpr (P::minibatch) oracle_.problem().draw_batch(random_);
   }
 
-  Result<T> run(const Monitor<T>& monitor) {
+  Result<T> run(const Monitor<T>& monitor, [[maybe_unused]] bool warm) {
     Run run(oracle_, loop_, options_, monitor);
     if constexpr (P::minibatch) {
       // Noisy directions cannot tell when to stop, so a limit or a callback does.
@@ -122,7 +122,7 @@ class BicGaffa {
         return uncertified(*end, monitor);
       }
     } else {
-      return run.solve();
+      return run.solve(warm);
     }
   }
 

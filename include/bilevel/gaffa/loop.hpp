@@ -39,16 +39,21 @@ class GaffaLoop {
     measure_upper(o);
     reset_auxiliaries(o);
     rule_.start(o, s);
-    s.penalty = penalty;
-    schedule_.start(s);
-    s.penalty = schedule_.penalty(s);
+    raise_penalty_to(penalty);
     goal_ = goal;
     measures_ = {};
     stages_ = rollbacks_ = 0;
     failure_.reset();
     if constexpr (staged) checkpoint_ = s.point;
-    checkpoint_gap_ = infinity<T>;
+    checkpoint_gap_ = stage_gap_ = last_gap_ = infinity<T>;
     far_ = (std::same_as<T, float> ? T(1e4) : T(1e6)) * extent(s.point.head(primal_size(o)));
+  }
+
+  /// Starts the schedule, from no less than this penalty if it can.
+  void raise_penalty_to(T penalty) {
+    state_.penalty = penalty;
+    schedule_.start(state_);
+    state_.penalty = schedule_.penalty(state_);
   }
 
   /// One iteration. False once the loop has failed; the state then holds the last finite point.
@@ -63,12 +68,15 @@ class GaffaLoop {
     if (!all_finite(s.direction)) return recover(o);
 
     const bool due = staged && s.iteration % measure_interval == 1;
+
     if (due || with_measures) measure(o);
+
     s.point.swap(s.previous);
     rule_.move(o, s);
-    if constexpr (staged) {
-      if (due) follow_stages(o);
-    }
+    bool changed = false;
+    if constexpr (staged) changed = due && follow_stages(o);
+    if constexpr (requires { rule_.wants_restart(s); }) changed = changed || rule_.wants_restart(s);
+    if (changed) restart(o);
     return !failure_;
   }
 
@@ -76,7 +84,7 @@ class GaffaLoop {
   [[nodiscard]] const GaffaMeasures<T>& measures() const { return measures_; }
   [[nodiscard]] const Rule& rule() const { return rule_; }
   [[nodiscard]] std::optional<Status> failure() const { return failure_; }
-  /// The stages that have ended.
+  /// The stages that have ended with a rise of c.
   [[nodiscard]] int stages() const { return stages_; }
 
  private:
@@ -192,33 +200,45 @@ class GaffaLoop {
     return false;
   }
 
-  void follow_stages(const Oracle<T>& o) {
+  /// True if it changed the penalty or the point.
+  bool follow_stages(const Oracle<T>& o) {
     GaffaState<T>& s = state_;
+    const T last_gap = std::exchange(last_gap_, measures_.gap_length);
     if (std::isinf(checkpoint_gap_)) {
       checkpoint_gap_ = std::max(measures_.gap_length, T(neighbourhood) * extent(s.y()));
     }
     if (!(measures_.gap_length <= 20 * checkpoint_gap_ &&
           s.point.head(primal_size(o)).norm() <= far_)) {
-      // F / c + G is unbounded below at this c: back to where the stage began, with a larger one.
+      // Back to where the stage began. A sudden jump is a step too long; a steady climb shows that
+      // F / c + G is unbounded below at this c.
       if (++rollbacks_ > 8) failure_ = Status::Diverged;
       s.point = checkpoint_;
       reset_auxiliaries(o);
-      schedule_.raise();
+      bool overshot = false;
+      if constexpr (requires { rule_.retreat(); }) {
+        overshot = rollbacks_ % 2 == 1 && measures_.gap_length > 4 * last_gap && rule_.retreat();
+      }
+      if (!overshot) schedule_.raise();
     } else if (schedule_.stage_ends(s, measures_)) {
-      ++stages_;
-      if (measures_.infeasibility > goal_) schedule_.raise();
+      if (measures_.infeasibility > goal_) next_stage();
       s.upper_multipliers = s.upper_weights * (s.penalty / schedule_.penalty(s));
       checkpoint_ = s.point;
       checkpoint_gap_ = infinity<T>;
-    } else if (!rule_wants_restart()) {
-      return;
+    } else {
+      return false;
     }
-    restart(o);
+    return true;
   }
 
-  bool rule_wants_restart() {
-    if constexpr (requires { rule_.wants_restart(state_); }) return rule_.wants_restart(state_);
-    return false;
+  void next_stage() {
+    ++stages_;
+    schedule_.raise();
+    // The gap should shrink as 1 / c does. If it does not, the point is on a plateau of G.
+    const T gap = measures_.gap_length / state_.gamma1;
+    if constexpr (requires { rule_.widen(); }) {
+      if (gap > T(0.7) * stage_gap_) rule_.widen();
+    }
+    stage_gap_ = gap;
   }
 
   Rule rule_;
@@ -226,7 +246,7 @@ class GaffaLoop {
   GaffaState<T> state_;
   GaffaMeasures<T> measures_;
   Vector<T> scratch_, checkpoint_;
-  T goal_ = 0, checkpoint_gap_ = 0, far_ = 0;
+  T goal_ = 0, checkpoint_gap_ = 0, stage_gap_ = 0, last_gap_ = 0, far_ = 0;
   int stages_ = 0, rollbacks_ = 0;
   std::optional<Status> failure_;
 };

@@ -7,7 +7,7 @@
 #include "bilevel/core/result.hpp"
 #include "bilevel/gaffa/loop.hpp"
 #include "bilevel/lower/certifier.hpp"
-#include "bilevel/refine/piece_search.hpp"
+#include "bilevel/refine/escape.hpp"
 
 namespace bilevel {
 
@@ -19,6 +19,8 @@ struct BicGaffaOptions {
   Callbacks<T> callbacks{};
   /// Removes the penalty's O(1/c) error by active-set steps once the loop is close.
   bool finish = true;
+  /// After the finish, searches the other pieces of the feasible set for a better local solution.
+  bool escape = true;
   std::uint64_t seed = 0;  ///< Of the minibatches.
 };
 
@@ -35,14 +37,23 @@ class GaffaRun {
   /// The infeasibility at which the penalty stops rising.
   static T goal(T tolerance) { return Certifier<T>::nearness(tolerance) / 10; }
 
-  Result<T> solve() {
+  /// A warm start is likely to be close, and tries the finish first.
+  Result<T> solve(bool warm) {
+    const Vector<T> start = small_ ? loop_.state().point : Vector<T>();
     std::optional<Status> end;
+    if (warm && small_ && options_.finish && options_.max_iterations > 0 && finish())
+      end = Status::Converged;
     while (!end) {
       const bool measured = iteration() % Loop::measure_interval == 0;
       end = advance(measured);
       if (!end && measured) end = try_to_conclude();
     }
-    return conclude(*end);
+    Result<T> result = conclude(*end);
+    const bool cut_short = end == Status::IterationLimit && finishes_ == 0;
+    if (options_.finish && options_.escape && !cut_short)
+      escape(o_, start, options_.tolerance, monitor_.deadline(), result);
+    result.seconds = monitor_.seconds();
+    return result;
   }
 
   /// One step, with the limits and the callbacks. Returns the status if the run must end.
@@ -71,8 +82,12 @@ class GaffaRun {
     if (end != Status::Converged) {
       // A stop or a limit still gets its lower-level solve, for a bounded time.
       const Deadline grace(std::max(1.0, options_.time_limit / 10));
-      Certifier<T>(o_, options_.tolerance, end == Status::TimeLimit ? grace : Deadline())
-          .certify(loop_.state().point, infinity<T>, result_);
+      Certifier<T> certifier(o_, options_.tolerance, end == Status::TimeLimit ? grace : Deadline());
+      Vector<T> point = loop_.state().point;
+      certifier.certify(point, infinity<T>, result_);
+      if (result_.status == Status::LowerInfeasible && certifier.move_into_domain(point)) {
+        certifier.certify(point, infinity<T>, result_);
+      }
       result_.certificate.stationarity = loop_.measures().stationarity;
       name_the_cause(end);
     }
@@ -104,7 +119,8 @@ class GaffaRun {
 
     if (options_.finish && !(exact && !small_) && finishes_ < most_finishes()) {
       const bool close = m.infeasibility <= (small_ ? T(0.1) : T(3e-3));
-      const bool overdue = iteration() >= (small_ ? 40 : 400) * (Index{1} << (2 * finishes_));
+      const Index patience = (small_ ? 40 : close ? 180 : 400) * (Index{1} << (2 * finishes_));
+      const bool overdue = iteration() >= patience;
       if ((new_stage && close) || overdue || exact) {
         if (finish()) return Status::Converged;
         if (unbounded_) return Status::Diverged;
@@ -119,10 +135,8 @@ class GaffaRun {
       if (++refusals_ > 12) return Status::Stalled;
     }
     if (loop_.stages() > 30) return Status::Stalled;
-    if (new_stage && finishes_ >= most_finishes() && m.infeasibility > T(1e-2) &&
-        loop_.stages() > 4) {
-      return Status::Stalled;
-    }
+    const bool hopeless = finishes_ >= most_finishes() && m.infeasibility > T(1e-2);
+    if (new_stage && hopeless && loop_.stages() > 4) return Status::Stalled;
     return std::nullopt;
   }
 

@@ -33,7 +33,7 @@ struct PowerPenalty {
 class StagedPenalty {
  public:
   /// `first` is the first c in units of gamma1 times F's curvature, which makes it scale-free.
-  explicit StagedPenalty(double first = 8, double growth = 5) : first_(first), growth_(growth) {
+  explicit StagedPenalty(double first = 6, double growth = 5) : first_(first), growth_(growth) {
     detail::require_positive("StagedPenalty's first", first);
     detail::require(growth > 1 && std::isfinite(growth),
                     "StagedPenalty's growth must be above 1, but is ", growth);
@@ -56,8 +56,8 @@ class StagedPenalty {
   /// taken too long, as it does while multipliers grow at an infeasible point.
   template <Real T>
   bool stage_ends(const GaffaState<T>& state, const GaffaMeasures<T>& measures) {
-    const bool settled =
-        measures.movement <= T(0.05) * measures.gap_length && measures.stationarity <= T(0.05);
+    const bool settled = measures.movement <= T(0.05) * measures.gap_length &&
+                         measures.stationarity <= std::min(T(0.05), measures.infeasibility);
     const bool overdue = state.iteration - stage_start_ >= patience_;
     if (!settled && !overdue) return false;
     if (overdue) patience_ *= 2;

@@ -1,46 +1,30 @@
 #pragma once
 
+#include <limits>
 #include <utility>
 
 #include "bilevel/gaffa/adaptive_step.hpp"
 #include "bilevel/gaffa/run.hpp"
 #include "bilevel/gaffa/schedules.hpp"
 #include "bilevel/refine/multistart.hpp"
-#include "bilevel/refine/piece_search.hpp"
 
 namespace bilevel::detail {
 
 template <Real T>
 using DefaultLoop = GaffaLoop<T, AdaptiveStep<T>, StagedPenalty>;
 
-/// BiC-GAFFA with its default policies.
+/// Marks a start as warm without raising the first penalty.
+template <Real T>
+inline constexpr T warm_penalty = std::numeric_limits<T>::min();
+
+/// BiC-GAFFA with its default policies. A positive penalty makes it a warm start.
 template <Real T>
 Result<T> run_gaffa(const Oracle<T>& o, Vector<T> point, T penalty,
                     const BicGaffaOptions<T>& options, const Monitor<T>& monitor) {
   using Run = GaffaRun<T, DefaultLoop<T>>;
   DefaultLoop<T> loop{AdaptiveStep<T>(), StagedPenalty()};
   loop.start(o, std::move(point), penalty, Run::goal(options.tolerance));
-  return Run(o, loop, options, monitor).solve();
-}
-
-/// Replaces a result by a better local solution, if the search over pieces finds one. It also
-/// restores feasibility where the run has stalled without it.
-template <Real T>
-void escape(const Oracle<T>& o, T tolerance, const Deadline& deadline, Result<T>& result) {
-  const Vector<T> point = o.point_of(result);
-  if (!all_finite(point) || !has_pairs(o)) return;
-  PieceSearch<T> search(o, point, tolerance, deadline);
-  if (result.converged()) search.set_best(result);
-  search.escape(point);
-  if (!search.best().converged()) {
-    if (search.unbounded()) result.end_with(Status::Diverged);
-    return;
-  }
-  const Index iterations = result.iterations;
-  const T penalty = result.penalty;
-  result = search.best();
-  result.iterations = iterations;
-  result.penalty = penalty;
+  return Run(o, loop, options, monitor).solve(penalty > 0);
 }
 
 /// A cheap look at a start: a few steps of the loop, and a lower-level solve where they end.
@@ -50,9 +34,12 @@ class Screen {
   Screen(const Oracle<T>& oracle, Deadline deadline)
       : o_(oracle), certifier_(oracle, std::sqrt(default_tolerance<T>) * 10, deadline) {}
 
-  Screened<T> operator()(Vector<T> start) {
+  /// Starts take turns: the usual first penalty lets F choose the region, a large one stays near
+  /// the start, and with no steps at all x is the start's own.
+  Screened<T> operator()(Vector<T> start, Index number) {
     loop_.start(o_, std::move(start), 0, 0);
-    const int steps = is_small(o_) ? 10 : 100;
+    if (number % 3 == 1) loop_.raise_penalty_to(100 * loop_.state().penalty);
+    const int steps = number % 3 == 2 ? 0 : is_small(o_) ? 10 : 100;
     for (int k = 0; k < steps && loop_.step(o_); ++k) {
     }
     Screened<T> screened{.point = loop_.state().point};

@@ -7,6 +7,7 @@
 #include "bilevel/convex/smooth_solver.hpp"
 #include "bilevel/core/result.hpp"
 #include "bilevel/lower/lower_program.hpp"
+#include "bilevel/lower/nearest_feasible.hpp"
 #include "bilevel/lower/saddle.hpp"
 #include "bilevel/lower/scales.hpp"
 
@@ -79,7 +80,9 @@ class Certifier {
     }
   }
 
-  /// Replaces the point's y and z by a lower-level solution at its x; false if none was found.
+  /// Replaces the point's y and z by a lower-level solution at its x, or at the nearest x that has
+  /// a
+  /// feasible point; false if none was found.
   bool resolve(Vector<T>& point) {
     scales_ = estimate_scales(o_, point);
     if (o_.minimax) {
@@ -89,8 +92,26 @@ class Certifier {
     }
     lower_.set_x(o_.x(point));
     solve_from(point, request());
+    if (solution_.status == ConvexStatus::Infeasible && move_into_domain(point)) {
+      lower_.set_x(o_.x(point));
+      solve_from(point, request());
+    }
     if (solution_.status == ConvexStatus::Solved) take_solution(point);
     return solution_.status == ConvexStatus::Solved;
+  }
+
+  /// Moves (x, y) to the nearest point that meets g and h; false if none was found.
+  bool move_into_domain(Vector<T>& point) {
+    const detail::NearestFeasible<T> nearest(o_, o_.xy(point));
+    ConvexRequest<T> wanted = request();
+    wanted.tolerance /= 10;
+    wanted.scales = nullptr;
+    solution_ = {.point = o_.xy(point)};
+    solver_.solve(nearest, wanted, solution_);
+    if (solution_.status != ConvexStatus::Solved) return false;
+    o_.xy(point) = solution_.point;
+    o_.z(point).setZero();
+    return true;
   }
 
   /// G's violation, in the units of the last point that was certified or resolved.

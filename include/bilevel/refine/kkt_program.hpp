@@ -37,7 +37,8 @@ class KktProgram final : public ConvexProgram<T> {
     described_ = o_.describe(Block::Y, set_, 0) && o_.describe(Block::Z, set_, o_.ny);
     if (!described_) set_ = SetDescription<T>(lower_size());
     const auto primal = point.segment(o_.nx, scales.slopes.size());
-    level_ = scales.lower.objective / extent(primal);
+    lower_scale_ = scales.lower.objective;
+    level_ = lower_scale_ / extent(primal);
     unit_.setOnes(pairs());
     if (!o_.minimax) unit_.segment(o_.ny, o_.nz) = level_ * scales.lower.rows.cwiseInverse();
     floor_.setConstant(pairs(), -infinity<T>);
@@ -58,6 +59,12 @@ class KktProgram final : public ConvexProgram<T> {
   [[nodiscard]] Index pairs() const { return lower_size() + static_cast<Index>(set_.rows.size()); }
   [[nodiscard]] T floor(Index j) const { return floor_[j]; }
   [[nodiscard]] T ceiling(Index j) const { return ceiling_[j]; }
+  [[nodiscard]] T lower_scale() const { return lower_scale_; }
+  [[nodiscard]] T unit(Index j) const { return unit_[j]; }
+  /// False for a variable that is free or fixed, which leaves nothing to decide.
+  [[nodiscard]] bool is_pair(Index j) const {
+    return floor_[j] < ceiling_[j] && (std::isfinite(floor_[j]) || std::isfinite(ceiling_[j]));
+  }
   /// The size that T_j has if the lower level is well scaled.
   [[nodiscard]] T natural_scale(Index j) const { return level_ / unit_[j]; }
 
@@ -171,8 +178,8 @@ class KktProgram final : public ConvexProgram<T> {
   }
 
   bool describe(SetDescription<T>& description) const override {
-    description.lower.tail(pairs()) = lower_;
-    description.upper.tail(pairs()) = upper_;
+    description.lower.segment(o_.nx, pairs()) = lower_;
+    description.upper.segment(o_.nx, pairs()) = upper_;
     return o_.describe(Block::X, description, 0);
   }
 
@@ -233,6 +240,7 @@ class KktProgram final : public ConvexProgram<T> {
   mutable SaddleDerivative<T> derivative_;
   SetDescription<T> set_;
   bool described_ = false;
+  T lower_scale_ = 1;
   T level_ = 1;  // f's typical slope per unit length
   Vector<T> unit_, floor_, ceiling_, lower_, upper_;
   Sides sides_;

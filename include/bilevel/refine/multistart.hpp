@@ -43,7 +43,7 @@ void scatter(const Oracle<T>& o, Block block, double reach, Random& random, Ref<
 template <Real T>
 Vector<T> scattered_start(const Oracle<T>& o, Vector<T> point, std::uint64_t seed, Index index) {
   Random random(Random(seed)() + static_cast<std::uint64_t>(index));
-  const double reach = std::pow(30.0, random.uniform());
+  const double reach = std::pow(200.0, random.uniform());
   o.project_point(point);
   scatter<T>(o, Block::X, reach, random, o.x(point));
   scatter<T>(o, Block::Y, reach, random, o.y(point));
@@ -57,6 +57,7 @@ struct Screened {
   Vector<T> point{};
   T violation = infinity<T>;
   T upper_value = infinity<T>;
+  T apart = infinity<T>;  ///< The relative distance to the nearest start that is kept.
 
   /// Nearly feasible points come first, by F, and then the others by their violation.
   [[nodiscard]] std::pair<T, T> rank() const {
@@ -64,19 +65,38 @@ struct Screened {
   }
 };
 
-/// The best quarter of the screened starts, without those that all but repeat a better one.
+/// The starts worth solving from, `wanted` at most: by turns the best that is left, and the one
+/// that is furthest from those kept, since F so early says little of a distant region. A start that
+/// all but repeats a kept one is dropped.
 template <Real T>
-std::vector<Screened<T>> survivors(const Layout& layout, std::vector<Screened<T>> screened) {
-  const std::size_t wanted = std::max<std::size_t>(screened.size() / 4, 3);
-  std::ranges::stable_sort(screened, {}, &Screened<T>::rank);
+std::vector<Screened<T>> survivors(const Layout& layout, std::vector<Screened<T>> left,
+                                   std::size_t wanted) {
+  std::erase_if(left, [](const Screened<T>& start) { return start.point.size() == 0; });
+  std::ranges::stable_sort(left, {}, &Screened<T>::rank);
   std::vector<Screened<T>> kept;
-  for (Screened<T>& start : screened) {
-    const bool repeats = std::ranges::any_of(kept, [&](const Screened<T>& other) {
-      return relative_distance<T>(layout.xy(other.point), layout.xy(start.point)) < T(0.05);
-    });
-    if (!repeats && kept.size() < wanted) kept.push_back(std::move(start));
+  while (kept.size() < wanted && !left.empty()) {
+    const auto next = kept.size() % 2 == 0
+                          ? left.begin()
+                          : std::ranges::max_element(left, {}, &Screened<T>::apart);
+    kept.push_back(std::move(*next));
+    left.erase(next);
+    const auto newest = layout.xy(kept.back().point);
+    for (Screened<T>& start : left) {
+      const auto other = layout.xy(start.point);
+      start.apart =
+          std::min(start.apart, (other - newest).norm() / (extent(other) + extent(newest)));
+    }
+    std::erase_if(left, [](const Screened<T>& start) { return start.apart < T(0.01); });
   }
   return kept;
+}
+
+/// True if `result` is certified, and `best` is not or has a clearly larger F.
+template <Real T>
+bool improves_on(const Result<T>& result, const Result<T>& best) {
+  const T rounding = 100 * machine_epsilon<T> * std::abs(best.upper_value);
+  return result.converged() &&
+         (!best.converged() || result.upper_value < best.upper_value - rounding);
 }
 
 /// Adds a certified result to a list that is sorted by F, unless it is there already.

@@ -8,6 +8,7 @@
 
 #include "bilevel/convex/smooth_solver.hpp"
 #include "bilevel/lower/certifier.hpp"
+#include "bilevel/refine/gap_penalty.hpp"
 #include "bilevel/refine/kkt_program.hpp"
 
 namespace bilevel::detail {
@@ -48,7 +49,7 @@ class PieceSearch {
         std::max(small_ ? tolerance / 1000 : tolerance / 20, 16 * machine_epsilon<T>);
     request_.deadline = deadline;
     request_.scales = &scales_;
-    request_.max_iterations = small_ ? 60 : 5000;
+    request_.max_iterations = 5000;
   }
   PieceSearch(const PieceSearch&) = delete;
   PieceSearch& operator=(const PieceSearch&) = delete;
@@ -68,10 +69,12 @@ class PieceSearch {
   /// Descends from a nearly feasible point to a local solution.
   void finish(const Vector<T>& point) {
     improved_ = false;
-    search_near(program_.lift(point));
+    const Vector<T> start = program_.lift(point);
+    // A large piece that is misjudged takes long to show that it is empty, so the pairs close
+    // first.
+    search_near(small_ ? start : close_pairs(start, 2));
     if (!improved_ && !unbounded_) {
-      // The sides were misjudged. Those of a true lower-level solution give a piece that has a
-      // point.
+      // The sides of a true lower-level solution give a piece that has a point.
       Vector<T> resolved = point;
       if (certifier_.resolve(resolved)) search_near(program_.lift(resolved));
     }
@@ -79,33 +82,36 @@ class PieceSearch {
   }
 
   /// Looks for a better local solution than the best, from the relaxation with every pair open.
-  void escape(const Vector<T>& point) {
-    Sides sides(static_cast<std::size_t>(program_.pairs()), Side::Between);
-    bool any_open = false;
-    for (Index j = 0; j < program_.pairs(); ++j) {
-      if (!is_pair(j)) continue;
-      at(sides, j) = Side::Open;
-      any_open = true;
-    }
-    if (!any_open) return;
+  /// True if its branch and bound was complete.
+  bool escape(const Vector<T>& point) {
     improved_ = false;
-    search(sides, program_.lift(point), node_budget(200));
+    const Vector<T> start = program_.lift(point);
+    if (scales_.rows.size() == 0) rescale(start);
+    Sides sides = all_open();
+    const auto follow_path = [&] {
+      const Vector<T> closed = close_pairs(start, T(0.1));
+      if (beats_best(program_.evaluate(closed, values_))) search_near(closed);
+    };
+    // With many pairs the tree cannot be exhausted, and the path gives it a good point to beat.
+    const bool many = !small_ || std::ranges::count(sides, Side::Open) > 12;
+    if (many) follow_path();
+    bool complete = false;
+    if (const int budget = node_budget(200); small_ && budget >= 10) {
+      search(sides, start, budget);
+      complete = budget_ >= 0;
+    }
+    if (!many && !complete) follow_path();
     descend();
+    return complete;
   }
 
  private:
   static Side& at(Sides& sides, Index j) { return sides[static_cast<std::size_t>(j)]; }
 
-  [[nodiscard]] bool is_pair(Index j) const {
-    const T floor = program_.floor(j);
-    const T ceiling = program_.ceiling(j);
-    return floor < ceiling && (std::isfinite(floor) || std::isfinite(ceiling));
-  }
-
-  /// A node costs about the square of the size, so larger problems get fewer.
+  /// A node costs about the cube of the size, so larger problems get fewer.
   [[nodiscard]] int node_budget(int most) const {
-    const auto size = static_cast<double>(program_.size());
-    return small_ ? std::clamp(static_cast<int>(most * 400 / (size * size)), most / 5, most) : 6;
+    const double share = std::min(std::pow(30 / static_cast<double>(program_.size()), 3), 1.0);
+    return std::max(static_cast<int>(most * share), 6);
   }
 
   /// Releases the weakly active pairs of the best point for as long as that helps.
@@ -118,14 +124,75 @@ class PieceSearch {
     }
   }
 
+  [[nodiscard]] Sides all_open() const {
+    Sides sides(static_cast<std::size_t>(program_.pairs()), Side::Between);
+    for (Index j = 0; j < program_.pairs(); ++j) {
+      if (program_.is_pair(j)) at(sides, j) = Side::Open;
+    }
+    return sides;
+  }
+
+  /// Follows the minimisers of F + weight * gap, roughly, as the weight grows from `first` times
+  /// F's scale over f's, until the pairs are nearly complementary or the best is out of reach.
+  Vector<T> close_pairs(const Vector<T>& start, T first) {
+    if (!has_pairs(o_)) return start;
+    rescale(start);
+    GapPenalty<T> penalised(program_, scales_);
+    penalised.weight = first * scales_.objective / program_.lower_scale();
+    ConvexRequest<T> rough = request_;
+    rough.tolerance = std::max(T(1e-4), request_.tolerance);
+    const bool tiny = small_ && program_.size() <= 25;
+    // Soft rows would let a pair close on the wrong side for free.
+    FirstOrder<T> first_order(25);
+    rough.max_iterations = tiny ? 15 : 1000;
+    rough.divergence = 1000;
+    ConvexSolution<T> path{.point = penalised.lift(start)};
+    Vector<T> u = start;
+    T last_gap = infinity<T>;
+    for (int round = 0; round < 24; ++round) {
+      if (tiny) {
+        solver_.solve(penalised, rough, path);
+      } else {
+        first_order.solve(penalised, rough, path);
+      }
+      if (path.status == ConvexStatus::Unbounded) {
+        path = {.point = penalised.lift(u)};
+        penalised.weight *= 4;
+        continue;
+      }
+      if (path.status != ConvexStatus::Solved && path.status != ConvexStatus::Inaccurate) break;
+      u = path.point.head(u.size());
+      const T value = program_.evaluate(u, values_);
+      if (!beats_best(value) || worst_pair(all_open(), u, 10 * rough.tolerance) < 0) break;
+      // Pairs choose their sides while the gap falls fast, and a long step there chooses badly.
+      const T gap = (path.value - value) / penalised.weight;
+      penalised.weight *= gap > T(0.85) * std::exchange(last_gap, gap) ? T(2.5) : T(1.5);
+    }
+    return u;
+  }
+
+  /// The open pair that is furthest from any side, if it is further than `limit`; else -1.
+  [[nodiscard]] Index worst_pair(const Sides& sides, const Vector<T>& u, T limit) const {
+    Index worst = -1;
+    for (Index j = 0; j < program_.pairs(); ++j) {
+      if (sides[static_cast<std::size_t>(j)] != Side::Open) continue;
+      const T error = ranked_sides(u, j)[0].first;
+      if (error > limit) {
+        limit = error;
+        worst = j;
+      }
+    }
+    return worst;
+  }
+
   void search_near(const Vector<T>& start) {
     rescale(start);
-    Sides sides = identify(start, small_ ? T(1e-3) : T(1e-4));
+    Sides sides = identify(start, T(1e-3));
     search(sides, start, node_budget(40));
   }
 
   void rescale(const Vector<T>& u) {
-    program_.set_sides(Sides(static_cast<std::size_t>(program_.pairs()), Side::Open));
+    program_.set_sides(all_open());
     scales_ = estimate_scales(program_, u);
     for (Index j = 0; j < program_.pairs(); ++j) {
       // A row that is constant but for rounding must not be magnified.
@@ -159,7 +226,7 @@ class PieceSearch {
     program_.evaluate(u, values_);
     Sides sides(static_cast<std::size_t>(program_.pairs()), Side::Between);
     for (Index j = 0; j < program_.pairs(); ++j) {
-      if (!is_pair(j)) continue;
+      if (!program_.is_pair(j)) continue;
       const auto ranked = ranked_sides(u, j);
       at(sides, j) =
           ranked[1].first <= 2 * ranked[0].first + margin ? Side::Open : ranked[0].second;
@@ -168,8 +235,8 @@ class PieceSearch {
   }
 
   void search(Sides& sides, const Vector<T>& start, int budget) {
-    if (scales_.rows.size() != program_.rows()) rescale(start);
     budget_ = budget;
+    diving_ = budget < 2 * std::ranges::count(sides, Side::Open) && budget < 10;
     visit(sides, {.point = start});
   }
 
@@ -186,6 +253,7 @@ class PieceSearch {
     program_.set_sides(sides);
     // A relaxation may well be unbounded, and need not be followed far to show what to decide.
     request_.divergence = relaxed ? T(1e3) : ConvexRequest<T>{}.divergence;
+    if (small_) request_.max_iterations = relaxed ? 40 : 150;
     ConvexSolution<T> node = parent;
     solver_.solve(program_, request_, node);
     const bool ray = node.status == ConvexStatus::Unbounded;
@@ -194,20 +262,13 @@ class PieceSearch {
     if (solved && !beats_best(node.value)) return;
 
     program_.evaluate(node.point, values_);
-    Index worst = -1;
-    T largest = solved ? 10 * request_.tolerance : -infinity<T>;
-    for (Index j = 0; j < program_.pairs(); ++j) {
-      const T error = at(sides, j) == Side::Open ? ranked_sides(node.point, j)[0].first : largest;
-      if (error > largest) {
-        largest = error;
-        worst = j;
-      }
-    }
+    const Index worst =
+        worst_pair(sides, node.point, solved ? 10 * request_.tolerance : -infinity<T>);
     if (worst < 0 && ray) {
       unbounded_ = true;
     } else if (worst < 0) {
       offer(node);
-    } else if (small_) {
+    } else if (small_ && !diving_) {
       branch(sides, worst, node, ray ? parent : node);
     } else {
       dive(sides, solved, node, ray ? parent : node);
@@ -257,7 +318,7 @@ class PieceSearch {
   Vector<T> values_, best_variables_;
   Result<T> best_, candidate_;
   int budget_ = 0;
-  bool improved_ = false;
+  bool improved_ = false, diving_ = false;
   bool unbounded_ = false;
 };
 

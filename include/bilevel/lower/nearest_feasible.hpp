@@ -1,0 +1,54 @@
+#pragma once
+
+#include <utility>
+
+#include "bilevel/lower/lower_program.hpp"
+
+namespace bilevel::detail {
+
+/// The nearest (x, y) to a centre that meets g and h. If it has no solution, the lower level is
+/// infeasible at every x that a local search reaches.
+template <Real T>
+class NearestFeasible final : public ConvexProgram<T> {
+ public:
+  NearestFeasible(const Oracle<T>& oracle, Vector<T> centre)
+      : o_(oracle), centre_(std::move(centre)), unused_(Vector<T>::Zero(oracle.nz)) {}
+
+  [[nodiscard]] Index size() const override { return centre_.size(); }
+  [[nodiscard]] Index rows() const override { return o_.nz; }
+
+  T evaluate(ConstRef<T> u, Ref<T> values) const override {
+    o_.gradient_z(o_.x(u), o_.y(u), unused_, values);
+    return (u - centre_).squaredNorm() / 2;
+  }
+  void gradient(ConstRef<T> u, ConstRef<T> weights, Ref<T> out) const override {
+    rows_gradient(u, weights, out);
+    out += u - centre_;
+  }
+  void rows_gradient(ConstRef<T> u, ConstRef<T> weights, Ref<T> out) const override {
+    out.setZero();
+    o_.add_rows_gradient(o_.x(u), o_.y(u), weights, out);
+  }
+  void row_gradients(ConstRef<T> u, Ref<T> /*unit*/, MatrixRef<T> columns) const override {
+    o_.row_gradients(o_.x(u), o_.y(u), columns);
+  }
+  void multiplier_bounds(Ref<T> lower, Ref<T> upper) const override {
+    LowerLevel<T>(o_).multiplier_bounds(lower, upper);
+  }
+  void project(Ref<T> u) const override {
+    o_.project(Block::X, o_.x(u));
+    o_.project(Block::Y, o_.y(u));
+  }
+  bool describe(SetDescription<T>& description) const override {
+    return o_.describe(Block::X, description, 0) && o_.describe(Block::Y, description, o_.nx);
+  }
+  [[nodiscard]] bool separable() const override {
+    return o_.separable(Block::X) && o_.separable(Block::Y);
+  }
+
+ private:
+  const Oracle<T>& o_;
+  Vector<T> centre_, unused_;
+};
+
+}  // namespace bilevel::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "bilevel/refine/piece_search.hpp"
+
+namespace bilevel::detail {
+
+/// Above this many variables and multipliers, a second search would cost many times the first.
+inline constexpr Index largest_escape = 20'000;
+
+/// Replaces a result by a better local solution, if a search over the pieces finds one. It also
+/// restores feasibility where a run has stalled without it. `start` is where the run began, or
+/// empty.
+template <Real T>
+void escape(const Oracle<T>& o, const Vector<T>& start, T tolerance, const Deadline& deadline,
+            Result<T>& result) {
+  if (result.status == Status::Stopped || result.status == Status::TimeLimit) return;
+  if (o.size() > largest_escape || !(is_small(o) || has_pairs(o))) return;
+  // A run that failed may have ended anywhere.
+  const Vector<T> point = result.converged() || start.size() == 0 ? o.point_of(result) : start;
+  if (!all_finite(point)) return;
+  PieceSearch<T> search(o, point, tolerance, deadline);
+  if (result.converged()) search.set_best(result);
+  // A relaxation that is not convex can have another solution from another start.
+  if (search.escape(point) && result.converged() && start.size() > 0) search.escape(start);
+  if (!search.best().converged()) {
+    if (search.unbounded()) result.end_with(Status::Diverged);
+    return;
+  }
+  const Index iterations = result.iterations;
+  const T penalty = result.penalty;
+  result = search.best();
+  result.iterations = iterations;
+  result.penalty = penalty;
+}
+
+}  // namespace bilevel::detail
