@@ -54,6 +54,7 @@ endif()
 set(BILEVEL_LIBRARY_BY_INCLUDE
   "support/=bilevel_test_support"
   "benchmarks/(bolib|suite)/=bilevel_suite"
+  "suite/kkt_peer=bilevel_kkt_peer"
   "CLI/=CLI11::CLI11"
   "nlohmann/=nlohmann_json::nlohmann_json"
   "ext/ipopt=PkgConfig::Ipopt"

@@ -3,13 +3,9 @@
 #include <memory>
 
 #include "benchmarks/suite/instance.hpp"
+#include "benchmarks/suite/trial.hpp"
 
 namespace suite {
-
-struct Answer {
-  bool converged = false;
-  Vector x{}, y{};
-};
 
 /// The usual route to a bilevel program: replace the lower level by its KKT conditions, relax
 /// complementarity to multiplier * slack <= t (Scholtes), and let Ipopt follow t to zero.
