@@ -1,0 +1,114 @@
+// Hyper-cleaning beside a plain SVM whose one weight is tuned on the same validation rows. Each
+// line is a mean over seeded draws; the public sets are used when BILEVEL_DATA names their folder.
+// Usage: bench_hyper_cleaning [draws] [first seed]
+
+#include "bilevel/models/hyper_cleaning.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <exception>
+#include <string>
+
+#include "bilevel/data/libsvm_reader.hpp"
+#include "examples/noisy_labels.hpp"
+
+namespace {
+using namespace bilevel;
+
+struct Draws {
+  std::uint64_t count = 5, first = 0;
+};
+
+/// The test accuracy of the SVM whose common weight, a power of 10, validates best.
+double plain_accuracy(const example::NoisyLabels& task) {
+  const auto& train = task.train;
+  const auto classes = find_classes(train.response);
+  const detail::RowStore<double> store(
+      train.features, {.standardise = false, .signs = classes.encode(train.response)});
+  detail::WeightedSvm<double> svm(store, row_range(0, train.rows()));
+  Vector<double> fit = Vector<double>::Zero(store.columns());
+  double best_error = infinity<double>;
+  double accuracy = 0;
+  for (int power = -4; power <= 3; ++power) {
+    svm.set_weights(Vector<double>::Constant(train.rows(), std::pow(10.0, power)));
+    svm.minimise(fit, 1e-10);
+    LinearModel<> model{.coefficients = fit.head(train.columns()), .classes = classes};
+    model.intercept = fit[train.columns()] - store.shift().dot(model.coefficients);
+    const double error = model.test_error(task.validation.features, task.validation.response);
+    if (error < best_error) {
+      best_error = error;
+      accuracy = 1 - model.test_error(task.test.features, task.test.response);
+    }
+  }
+  return accuracy;
+}
+
+/// With no validation rows, cleaning runs on five folds and the plain SVM is tuned on 200 rows.
+void report(const char* name, const SparseDataset<>& data, Index train, Index validation,
+            double flipped, const Draws& draws) {
+  double plain = 0, cleaned = 0, auc = 0, seconds = 0, iterations = 0;
+  int converged = 0;
+  for (std::uint64_t seed = draws.first; seed < draws.first + draws.count; ++seed) {
+    const auto task =
+        example::draw_noisy_labels(data, train, validation > 0 ? validation : 200, flipped, seed);
+    const std::clock_t start = std::clock();
+    const auto model = validation > 0
+                           ? clean_labels(task.train.features, task.train.response,
+                                          task.validation.features, task.validation.response)
+                           : clean_labels(task.train.features, task.train.response);
+    seconds += static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+    cleaned += 1 - model.test_error(task.test.features, task.test.response);
+    auc += example::flipped_auc(model.hyperparameters.weights, task.flipped);
+    iterations += static_cast<double>(model.iterations);
+    converged += model.converged() ? 1 : 0;
+    plain += plain_accuracy(task);
+  }
+  const auto count = static_cast<double>(draws.count);
+  std::printf("%-20s %6td %5td %4.0f%% %6.1f%% %6.1f%% %6.3f %9.1f %6.0f %5d\n", name, train,
+              validation, 100 * flipped, 100 * plain / count, 100 * cleaned / count, auc / count,
+              1e3 * seconds / count, iterations / count, converged);
+  std::fflush(stdout);
+}
+
+SparseDataset<> generated(Index rows, Index features, double density) {
+  return generate_sparse_classification(
+      {.rows = rows, .features = features, .informative = features, .seed = 1}, density);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Draws draws;
+  if (argc > 1) draws.count = std::stoul(argv[1]);
+  if (argc > 2) draws.first = std::stoul(argv[2]);
+  std::printf("%-20s %6s %5s %5s %7s %7s %6s %9s %6s %5s\n", "data", "train", "valid", "flips",
+              "plain", "cleaned", "AUC", "ms", "steps", "conv.");
+  const auto report_all = [&](const char* name, const auto& data, Index train, Index validation) {
+    for (const double flipped : {0.4, 0.15, 0.0}) {
+      report(name, data, train, validation, flipped, draws);
+    }
+    report(name, data, train, 0, 0.15, draws);
+  };
+  if (const char* folder = std::getenv("BILEVEL_DATA")) {
+    const auto report_file = [&](const char* name, Index train, Index validation) {
+      report_all(name, read_libsvm(detail::text(folder, "/", name)), train, validation);
+    };
+    report_file("breast-cancer_scale", 400, 180);
+    report_file("australian_scale", 350, 150);
+    report_file("mushrooms", 2000, 300);
+    report_file("diabetes_scale", 400, 150);
+    report_file("phishing", 1000, 200);
+  }
+  report_all("dense, 50 features", generated(3000, 50, 1), 500, 100);
+  const Draws once{1, draws.first};
+  for (const Index rows : {1000, 10'000, 100'000}) {
+    report("dense, 20 features", generated(rows + 3000, 20, 1), rows, 500, 0.3, once);
+  }
+  report("dense, 500 features", generated(4000, 500, 1), 300, 300, 0.3, once);
+  report("dense, 500 features", generated(8000, 500, 1), 5000, 1000, 0.3, once);
+  report("1% of 5000 features", generated(15'000, 5000, 0.01), 10'000, 2000, 0.3, once);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,247 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <deque>
+#include <utility>
+#include <vector>
+
+#include "bilevel/core/parallel.hpp"
+#include "bilevel/data/folds.hpp"
+#include "bilevel/models/cleaning/weighted_svm.hpp"
+
+namespace bilevel::detail {
+
+/// log(1 + exp(-margin)), and minus its derivative.
+template <Real T>
+std::pair<T, T> logistic_loss(T margin) {
+  const T small = std::exp(-std::abs(margin));
+  return {std::max(-margin, T(0)) + std::log1p(small), (margin > 0 ? small : 1) / (1 + small)};
+}
+
+/// What F adds to the validation loss. Without it, a weight per row fits the noise of a small
+/// validation set, and the weights that do so say little about which labels are wrong.
+template <Real T>
+struct WeightPrior {
+  /// Rows that fit alike weigh alike: `spread` times the mean of psi(d_i), where d_i is
+  /// x_i + slope * loss_i less its mean. psi(d) is d^2 / 2 below 0 and e^d - 1 - d above, so that
+  /// no few rows can take over the fit.
+  T spread = 0, slope = 0;
+  /// The part of each class's own mean that is also taken from d. At 1 a whole class can be
+  /// weighted up at no cost, which labels that are wrong in one direction call for.
+  T class_freedom = 0;
+  /// `anchor` times half the squared distance of x's mean from `level`.
+  T anchor = 0, level = 0;
+  /// `ridge` times half the squared norm of the coefficients of standardised features.
+  T ridge = 0;
+};
+
+/// Hyper-cleaning as a bilevel program. x has the log weight of each row that some split trains on,
+/// and y the (w, b) of each split in turn.
+template <Real T>
+class CleaningProgram {
+ public:
+  /// The store and the splits must outlive the program.
+  CleaningProgram(const RowStore<T>& store, const Vector<T>& signs,
+                  const std::vector<Split>& splits, int threads)
+      : store_(store),
+        splits_(splits),
+        threads_(threads),
+        share_(Vector<T>::Zero(store.rows())),
+        weights_(share_),
+        by_row_(share_),
+        by_split_(std::ssize(splits)),
+        mean_model_(store.columns()),
+        model_gradient_(store.columns()) {
+    for (const Split& split : splits) {
+      svms_.emplace_back(store, split.train);
+      for (const Index row : split.train) share_[row] += 1;
+    }
+    share_ /= static_cast<T>(split_count());
+    for (Index row = 0; row < store.rows(); ++row) {
+      if (share_[row] > 0) trained_.push_back(row);
+    }
+    log_weights_.setConstant(x_size(), not_a_number<T>);
+    class_contrast_ = take_rows(signs, trained_);
+    class_contrast_.array() -= class_contrast_.mean();
+    class_contrast_.normalize();
+    misfit_.resize(x_size());
+    pull_.resize(x_size());
+  }
+
+  WeightPrior<T> prior;
+
+  [[nodiscard]] Index split_count() const { return std::ssize(splits_); }
+  [[nodiscard]] Index x_size() const { return std::ssize(trained_); }
+  [[nodiscard]] Index y_size() const { return split_count() * store_.columns(); }
+  /// The row of each entry of x.
+  [[nodiscard]] const std::vector<Index>& trained() const { return trained_; }
+  /// For each row, the fraction of the splits that train on it.
+  [[nodiscard]] const Vector<T>& share() const { return share_; }
+  /// Split t's part of a vector like y.
+  [[nodiscard]] auto part(auto&& y, Index t) const {
+    return y.segment(t * store_.columns(), store_.columns());
+  }
+
+  /// exp(x) by row, and zero for the rows that no split trains on.
+  const Vector<T>& weights(ConstRef<T> x) {
+    if (x != log_weights_) {
+      log_weights_ = x;
+      for (Index k = 0; k < x_size(); ++k) weights_[row(k)] = std::exp(x[k]);
+      for (WeightedSvm<T>& svm : svms_) svm.set_weights(weights_);
+    }
+    return weights_;
+  }
+
+  /// The sum over the splits t of term(t's SVM with the weights exp(x), t).
+  template <class Term>
+  T sum_over_splits(ConstRef<T> x, const Term& term) {
+    weights(x);
+    parallel_for(split_count(), threads_,
+                 [&](Index t) { by_split_[t] = term(svms_[static_cast<std::size_t>(t)], t); });
+    return by_split_.sum();
+  }
+
+  T lower_value(ConstRef<T> x, ConstRef<T> y) {
+    return sum_over_splits(x, [&](WeightedSvm<T>& svm, Index t) { return svm.value(part(y, t)); });
+  }
+
+  void lower_gradient_y(ConstRef<T> x, ConstRef<T> y, Ref<T> dy) {
+    sum_over_splits(x, [&](WeightedSvm<T>& svm, Index t) {
+      svm.gradient(part(y, t), part(dy, t));
+      return T(0);
+    });
+  }
+
+  void lower_gradient_x(ConstRef<T> x, ConstRef<T> y, Ref<T> dx) {
+    weights(x);
+    by_row_.setZero();
+    for (Index t = 0; WeightedSvm<T> & svm : svms_) svm.add_weight_gradient(part(y, t++), by_row_);
+    for (Index k = 0; k < x_size(); ++k) dx[k] = by_row_[row(k)];
+  }
+
+  /// A Newton step for each split; see WeightedSvm.
+  T newton_step(ConstRef<T> x, Ref<T> y, ConstRef<T> total_gradient, T enough) {
+    return sum_over_splits(x, [&](WeightedSvm<T>& svm, Index t) {
+      return svm.newton_step(part(y, t), part(total_gradient, t),
+                             enough / static_cast<T>(split_count()));
+    });
+  }
+
+  /// Solves the lower level from y, to this relative accuracy in value.
+  bool solve_lower(ConstRef<T> x, Ref<T> y, T accuracy) {
+    return sum_over_splits(x, [&](WeightedSvm<T>& svm, Index t) {
+             return T(svm.minimise(part(y, t), accuracy) ? 0 : 1);
+           }) == 0;
+  }
+
+  /// The mean over the splits of the mean logistic loss on their validation rows.
+  T validation_loss(ConstRef<T> y, Ref<T> dy) const {
+    dy.setZero();
+    T total = 0;
+    for (Index t = 0; const Split& split : splits_) {
+      const T each = 1 / static_cast<T>(split_count() * std::ssize(split.validation));
+      for (const Index held_out : split.validation) {
+        const auto [loss, pull] = logistic_loss(store_.dot(held_out, part(y, t).data()));
+        total += each * loss;
+        store_.add_to(held_out, -each * pull, part(dy, t).data());
+      }
+      ++t;
+    }
+    return total;
+  }
+
+  /// F and its gradient. The prior looks at the mean of the splits' models.
+  T upper(ConstRef<T> x, ConstRef<T> y, Ref<T> dx, Ref<T> dy) {
+    mean_model_ = Matrix<T>::Map(y.data(), store_.columns(), split_count()).rowwise().mean();
+    const T value = validation_loss(y, dy) + prior_value(x, dx);
+    for (Index t = 0; t < split_count(); ++t) {
+      part(dy, t) += model_gradient_ / static_cast<T>(split_count());
+    }
+    return value;
+  }
+
+ private:
+  [[nodiscard]] Index row(Index k) const { return trained_[static_cast<std::size_t>(k)]; }
+
+  /// A symmetric linear map, so that it serves the chain rule as well.
+  void centre(Ref<T> v) const {
+    v.array() -= v.mean();
+    v -= (prior.class_freedom * class_contrast_.dot(v)) * class_contrast_;
+  }
+
+  /// The prior at x and mean_model_. Its gradient in the latter goes to model_gradient_.
+  T prior_value(ConstRef<T> x, Ref<T> dx) {
+    const auto rows = static_cast<T>(x_size());
+    for (Index k = 0; k < x_size(); ++k) {
+      const auto [loss, pull] = logistic_loss(store_.dot(row(k), mean_model_.data()));
+      misfit_[k] = x[k] + prior.slope * loss;
+      pull_[k] = pull;
+    }
+    centre(misfit_);
+    T cost = 0;
+    for (Index k = 0; k < x_size(); ++k) {
+      const T excess = misfit_[k];
+      dx[k] = excess > 0 ? std::expm1(excess) : excess;
+      cost += excess > 0 ? dx[k] - excess : excess * excess / 2;
+    }
+    centre(dx);
+    dx *= prior.spread / rows;
+
+    const Vector<T>& spread = store_.spread();
+    const auto standardised = mean_model_.head(spread.size()).cwiseProduct(spread);
+    model_gradient_ << prior.ridge * standardised.cwiseProduct(spread), T(0);
+    for (Index k = 0; k < x_size(); ++k) {
+      store_.add_to(row(k), -prior.slope * pull_[k] * dx[k], model_gradient_.data());
+    }
+
+    const T drift = x.mean() - prior.level;
+    dx.array() += prior.anchor * drift / rows;
+    return prior.spread * cost / rows +
+           (prior.anchor * drift * drift + prior.ridge * standardised.squaredNorm()) / 2;
+  }
+
+  const RowStore<T>& store_;
+  const std::vector<Split>& splits_;
+  int threads_;
+  std::deque<WeightedSvm<T>> svms_;
+  std::vector<Index> trained_;
+  Vector<T> share_, weights_, by_row_, by_split_, mean_model_, model_gradient_;
+  Vector<T> log_weights_, class_contrast_, misfit_, pull_;
+};
+
+/// The program's F as a functor.
+template <Real T>
+struct CleaningUpper {
+  CleaningProgram<T>* program;
+
+  T operator()(ConstRef<T> x, ConstRef<T> y) const {
+    Vector<T> dx(x.size());
+    Vector<T> dy(y.size());
+    return program->upper(x, y, dx, dy);
+  }
+  void gradient(ConstRef<T> x, ConstRef<T> y, Ref<T> dx, Ref<T> dy) const {
+    program->upper(x, y, dx, dy);
+  }
+};
+
+/// The program's f as a functor.
+template <Real T>
+struct CleaningLower {
+  CleaningProgram<T>* program;
+
+  T operator()(ConstRef<T> x, ConstRef<T> y) const { return program->lower_value(x, y); }
+  void gradient_x(ConstRef<T> x, ConstRef<T> y, Ref<T> dx) const {
+    program->lower_gradient_x(x, y, dx);
+  }
+  void gradient_y(ConstRef<T> x, ConstRef<T> y, Ref<T> dy) const {
+    program->lower_gradient_y(x, y, dy);
+  }
+  void gradient(ConstRef<T> x, ConstRef<T> y, Ref<T> dx, Ref<T> dy) const {
+    gradient_x(x, y, dx);
+    gradient_y(x, y, dy);
+  }
+};
+
+}  // namespace bilevel::detail

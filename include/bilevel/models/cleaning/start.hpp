@@ -1,0 +1,120 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+#include "bilevel/core/monitor.hpp"
+#include "bilevel/models/cleaning/program.hpp"
+
+namespace bilevel::detail {
+
+/// The relative accuracy of fits that only guide the search.
+inline constexpr double rough_fit = 1e-6;
+
+/// The common log weight with the least validation loss, on a grid that starts from the features'
+/// scale. Leaves its fit in y. NaN if no fit succeeds.
+template <Real T>
+T best_common_level(CleaningProgram<T>& program, const RowStore<T>& store, T validation_rows,
+                    const Deadline& deadline, Vector<T>& y) {
+  const auto spread = store.spread().array();
+  const bool varies = (spread > 0).any();
+  // At the usual level, a row's weight times its squared norm is about 1.
+  const T usual = varies ? -2 * std::log(store.spread().stableNorm()) : 0;
+  const T finest = varies ? -2 * std::log((spread > 0).select(spread, infinity<T>).minCoeff()) : 0;
+  const T last = std::min(std::max(usual + 4, finest - 2), usual + 40);
+
+  Vector<T> x(program.x_size());
+  Vector<T> fit = Vector<T>::Zero(program.y_size());
+  Vector<T> unused(program.y_size());
+  T best_level = not_a_number<T>;
+  T best_score = infinity<T>;
+  for (int offset = -4; usual + static_cast<T>(offset) <= last; offset += 2) {
+    const T level = usual + static_cast<T>(offset);
+    x.setConstant(level);
+    if (!program.solve_lower(x, fit, T(rough_fit))) break;
+    // The loss flattens as the weights grow; a level far from the usual one has to earn its place.
+    const T score = program.validation_loss(fit, unused) +
+                    static_cast<T>(std::abs(offset)) / (4 * validation_rows);
+    if (score < best_score) {
+      best_score = score;
+      best_level = level;
+      y = fit;
+    }
+    if (deadline.passed()) break;
+  }
+  return best_level;
+}
+
+/// A cautious estimate of the fraction of a split's training labels that are flipped.
+///
+/// Flipping the two classes at rates whose mean is r multiplies the covariance of the label with
+/// any score by 1 - 2r. Scores come from cross-validation on both sets together, so that without
+/// flips the two covariances have the same expectation. Their difference is shrunk, to 0 within its
+/// standard error.
+template <Real T>
+T estimate_flip_rate(const RowStore<T>& store, const Vector<T>& signs, const Split& split, T level,
+                     Vector<T> fit) {
+  constexpr std::size_t folds = 5;
+  const Index train = std::ssize(split.train);
+  const Index validation = std::ssize(split.validation);
+  std::vector<Index> rows = split.train;
+  rows.insert(rows.end(), split.validation.begin(), split.validation.end());
+  Vector<T> weights = Vector<T>::Constant(store.rows(), std::exp(level) / 2);
+  for (const Index row : split.validation) {
+    weights[row] *= static_cast<T>(train) / static_cast<T>(validation);
+  }
+
+  WeightedSvm<T> svm(store, rows);
+  Vector<T> labels(train + validation);
+  Vector<T> scores(train + validation);
+  for (std::size_t fold = 0; fold < folds; ++fold) {
+    Vector<T> kept = weights;
+    for (std::size_t k = fold; k < rows.size(); k += folds) kept[rows[k]] = 0;
+    svm.set_weights(kept);
+    svm.minimise(fit, T(rough_fit));
+    fit.tail(1).setZero();  // The folds' intercepts would only add noise.
+    for (std::size_t k = fold; k < rows.size(); k += folds) {
+      const auto at = static_cast<Index>(k);
+      labels[at] = signs[rows[k]];
+      scores[at] = labels[at] * store.dot(rows[k], fit.data());
+    }
+  }
+  scores.array() -= scores.mean();
+  scores = (scores * (2 / scores.cwiseAbs().mean())).array().tanh();
+
+  T squared_error = 0;
+  const auto covariance = [&](Index first, Index count) {
+    const auto label = labels.segment(first, count).array();
+    const auto score = scores.segment(first, count).array();
+    const Vector<T> products = (label - label.mean()) * (score - score.mean());
+    squared_error += (products.array() - products.mean()).square().mean() / static_cast<T>(count);
+    return products.mean();
+  };
+  const T clean = covariance(train, validation);
+  const T lost = clean - covariance(0, train);
+  const T error = std::sqrt(squared_error);
+  if (!(lost > error)) return 0;
+  return std::min((lost - squared_error / lost) / (2 * std::max(clean, error)), T(1));
+}
+
+/// `unit` is what one validation row counts for in F.
+template <Real T>
+WeightPrior<T> choose_prior(const RowStore<T>& store, Index training_rows, T unit, T flip_rate,
+                            T level) {
+  // A label that is flipped at the rate r tells (1 - 2r)^2 as much as a right one. The more the
+  // training rows tell, the less the validation rows may overrule them.
+  const T signal = std::max(1 - 2 * flip_rate, T(0.3));
+  const auto features = static_cast<T>((store.spread().array() > 0).count());
+  return {.spread = unit * signal * signal * static_cast<T>(training_rows),
+          // Never 0, so that the weights rank the rows even where no label seems wrong.
+          .slope = std::clamp(8 * flip_rate, T(0.1), T(2)),
+          .class_freedom = std::min(4 * flip_rate, T(1)),
+          .anchor = unit,
+          .level = level,
+          // As for scores with a standard deviation of up to 2, however many features share it.
+          .ridge = unit * (8 + features / 4)};
+}
+
+}  // namespace bilevel::detail

@@ -1,0 +1,162 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+#include "bilevel/core/types.hpp"
+#include "bilevel/models/algebra/coupled_system.hpp"
+#include "bilevel/models/algebra/gram_system.hpp"
+#include "bilevel/models/algebra/row_store.hpp"
+
+namespace bilevel::detail {
+
+/// f(y) = |w|^2 / 2 + sum_i u_i max{0, 1 - a_i . y}^2 / 2 over some rows of a store, where
+/// y = (w, b) and each row carries its label's sign. It is piecewise quadratic, so Newton's method
+/// ends once it has found the rows inside the margin.
+template <Real T>
+class WeightedSvm {
+ public:
+  /// The store must outlive the SVM.
+  WeightedSvm(const RowStore<T>& store, const std::vector<Index>& rows)
+      : store_(store),
+        rows_(Vector<Index>::Map(rows.data(), std::ssize(rows))),
+        gram_(store, rows),
+        system_({&gram_}, largest_factored),
+        weights_(rows_.size()),
+        slack_(rows_.size()),
+        slope_(rows_.size()),
+        at_(Vector<T>::Constant(store.columns(), not_a_number<T>)),
+        gradient_(store.columns()),
+        step_(store.columns(), 2) {}
+
+  /// `system_` points into the object.
+  WeightedSvm(const WeightedSvm&) = delete;
+  WeightedSvm& operator=(const WeightedSvm&) = delete;
+  ~WeightedSvm() = default;
+
+  /// One for each row of the store.
+  void set_weights(ConstRef<T> weights) {
+    for (Index k = 0; k < size(); ++k) weights_[k] = weights[rows_[k]];
+    factored_ = false;
+  }
+
+  T value(ConstRef<T> y) {
+    visit(y);
+    return (y.head(features()).squaredNorm() + weights_.dot(slack_.cwiseMax(T(0)).cwiseAbs2())) / 2;
+  }
+
+  void gradient(ConstRef<T> y, Ref<T> out) {
+    visit(y);
+    out = y;
+    out[features()] = 0;
+    for (Index k = 0; k < size(); ++k) {
+      if (slack_[k] > 0) store_.add_to(rows_[k], -weights_[k] * slack_[k], out.data());
+    }
+  }
+
+  /// Adds the derivative in the logarithm of each weight to its row of the store.
+  void add_weight_gradient(ConstRef<T> y, Ref<T> by_row) {
+    visit(y);
+    for (Index k = 0; k < size(); ++k) {
+      const T hinge = std::max(slack_[k], T(0));
+      by_row[rows_[k]] += weights_[k] * hinge * hinge / 2;
+    }
+  }
+
+  /// A Newton step, with an exact line search, on f plus any linear term. `total_gradient` is that
+  /// of the sum at y. Returns the squared Newton decrement, twice the distance in value from the
+  /// minimum, and leaves y alone if that is at most `enough`.
+  T newton_step(Ref<T> y, ConstRef<T> total_gradient, T enough) {
+    visit(y);
+    factor();
+    step_.col(0) = -total_gradient;
+    step_.col(1).setZero();
+    system_.solve(step_);
+    const T decrement = -step_.col(0).dot(total_gradient);
+    if (decrement > enough) y += step_length(decrement) * step_.col(0);
+    return decrement;
+  }
+
+  /// Minimises f from y, to this relative accuracy in value. False if that fails.
+  bool minimise(Ref<T> y, T accuracy) {
+    T last = infinity<T>;
+    for (int k = 0; k < most_newton_steps; ++k) {
+      gradient(y, gradient_);
+      const T size = value(y);
+      const T decrement = newton_step(y, gradient_, accuracy * size);
+      if (!std::isfinite(decrement + size)) return false;
+      const bool lost_in_rounding = decrement >= last && decrement <= machine_epsilon<T> * size;
+      if (decrement <= accuracy * size || lost_in_rounding) return true;
+      last = decrement;
+    }
+    return false;
+  }
+
+  static constexpr int most_newton_steps = 200;
+
+ private:
+  static constexpr Index largest_factored = 200;
+
+  [[nodiscard]] Index size() const { return rows_.size(); }
+  [[nodiscard]] Index features() const { return store_.columns() - 1; }
+
+  void visit(ConstRef<T> y) {
+    if (y == at_) return;
+    at_ = y;
+    for (Index k = 0; k < size(); ++k) {
+      const T slack = 1 - store_.dot(rows_[k], y.data());
+      factored_ = factored_ && (slack > 0) == (slack_[k] > 0);
+      slack_[k] = slack;
+    }
+  }
+
+  void factor() {
+    if (factored_) return;
+    for (Index k = 0; k < size(); ++k) gram_.set_weight(k, slack_[k] > 0 ? weights_[k] : 0);
+    // The intercept has no curvature of its own. This much shapes the step, but not the minimiser.
+    system_.diagonal()(features(), 0) = T(1e-8) * weights_.mean();
+    system_.factor(1, 1);
+    factored_ = true;
+  }
+
+  /// The root of the derivative along the step, which is piecewise linear and rises from
+  /// -decrement.
+  T step_length(T decrement) {
+    const auto step = step_.col(0);
+    for (Index k = 0; k < size(); ++k) slope_[k] = store_.dot(rows_[k], step.data());
+    const T own_curvature = step.head(features()).squaredNorm();
+    T below = 0;
+    T above = infinity<T>;
+    T length = 1;
+    for (int trial = 0; trial < 60; ++trial) {
+      T derivative = length * own_curvature - decrement;
+      T curvature = own_curvature;
+      for (Index k = 0; k < size(); ++k) {
+        const T fall = length * slope_[k];
+        const T pull = weights_[k] * slope_[k];
+        const bool inside = slack_[k] > fall;
+        // The fall of the hinge, in a form that does not cancel when the step is tiny.
+        derivative += pull * (std::min(fall, slack_[k]) - std::min(slack_[k], T(0)));
+        curvature += inside ? pull * slope_[k] : 0;
+      }
+      if (std::abs(derivative) <= T(1e-3) * decrement) break;
+      (derivative < 0 ? below : above) = length;
+      const T root = length - derivative / curvature;
+      length = root > below && root < above ? root : std::min(4 * length, (below + above) / 2);
+    }
+    return length;
+  }
+
+  const RowStore<T>& store_;
+  Vector<Index> rows_;
+  GramSystem<T> gram_;
+  CoupledSystem<T> system_;
+  Vector<T> weights_, slack_, slope_;  // by position in rows_; slack_ is 1 - margin at at_
+  Vector<T> at_, gradient_;
+  Matrix<T> step_;
+  bool factored_ = false;
+};
+
+}  // namespace bilevel::detail

@@ -1,0 +1,234 @@
+#include "bilevel/models/hyper_cleaning.hpp"
+
+#include <algorithm>
+#include <tuple>
+#include <vector>
+
+#include "bilevel/data/libsvm_reader.hpp"
+#include "bilevel/problem/check_gradient.hpp"
+#include "examples/noisy_labels.hpp"
+#include "support/catch.hpp"
+
+namespace hyper_cleaning_test {
+using namespace bilevel;
+using example::NoisyLabels;
+
+NoisyLabels make_task(double flipped, Index features = 10, double density = 1, Index train = 300) {
+  const auto data = generate_sparse_classification(
+      {.rows = 2000, .features = features, .informative = features, .noise = 0.1}, density);
+  return example::draw_noisy_labels(data, train, 100, flipped, 1);
+}
+
+CleaningModel<> clean(const NoisyLabels& task, const CleaningOptions<>& options = {}) {
+  return clean_labels(task.train.features, task.train.response, task.validation.features,
+                      task.validation.response, options);
+}
+
+double test_error(const LinearModel<>& model, const NoisyLabels& task) {
+  return model.test_error(task.test.features, task.test.response);
+}
+
+Vector<double> margins(const LinearModel<>& model, const SparseDataset<>& data) {
+  return model.decision_function(data.features).cwiseProduct(model.classes->encode(data.response));
+}
+
+double logistic(const LinearModel<>& model, const SparseDataset<>& data) {
+  return (-margins(model, data)).array().exp().log1p().mean();
+}
+
+/// The optimality conditions of the weighted SVM, written out: w = A' p and sum(p) = 0.
+void check_optimal(const LinearModel<>& model, const SparseDataset<>& data,
+                   const Vector<double>& weights) {
+  const Vector<double> pull = weights.array() * (1 - margins(model, data).array()).max(0) *
+                              model.classes->encode(data.response).array();
+  const Vector<double> implied = data.features.transpose() * pull;
+  CHECK((implied - model.coefficients).norm() <= 1e-6 * model.coefficients.norm());
+  CHECK(std::abs(pull.sum()) <= 1e-6 * pull.norm());
+}
+
+void check_refit(const CleaningModel<>& model, const NoisyLabels& task) {
+  REQUIRE(model.usable());
+  check_optimal(model, task.train, model.hyperparameters.weights);
+  CHECK(model.validation_error == Approx(logistic(model, task.validation)).epsilon(1e-9));
+}
+
+TEST_CASE("Cleaning finds flipped labels and beats equal weights") {
+  const auto task = make_task(0.35);
+  const auto model = clean(task);
+  const Vector<double>& weights = model.hyperparameters.weights;
+  CHECK(model.converged());
+  check_refit(model, task);
+  CHECK(example::flipped_auc(weights, task.flipped) > 0.93);
+  CHECK(test_error(model, task) < test_error(clean(task, {.max_iterations = 0}), task) - 0.05);
+  CHECK(model.flip_rate == Approx(0.35).margin(0.1));
+  CHECK(std::ranges::is_sorted(model.suspects, {}, [&](Index row) { return weights[row]; }));
+  CHECK(std::ssize(model.suspects) == (margins(model, task.train).array() < 0).count());
+  REQUIRE(model.suspects.size() > 20);
+  for (std::size_t k = 0; k < 20; ++k) {
+    CHECK(std::ranges::binary_search(task.flipped, model.suspects[k]));
+  }
+}
+
+TEST_CASE("Cleaning costs under a point of accuracy when the labels are right") {
+  const auto data = generate_sparse_classification({.rows = 2000, .informative = 20}, 1);
+  double cost = 0;
+  for (std::uint64_t seed = 0; seed < 5; ++seed) {
+    const auto task = example::draw_noisy_labels(data, 300, 60, 0, seed);
+    cost += test_error(clean(task), task) - test_error(clean(task, {.max_iterations = 0}), task);
+  }
+  CHECK(cost / 5 < 0.01);
+}
+
+TEST_CASE("Cleaning mends labels that are wrong in one direction") {
+  auto task = make_task(0);
+  for (Index row = 0; row < task.train.rows(); row += 2) task.train.response[row] = -1;
+  CHECK(test_error(clean(task, {.max_iterations = 0}), task) > 0.3);
+  CHECK(test_error(clean(task), task) < 0.12);
+}
+
+TEST_CASE("Cleaning's gradients match finite differences") {
+  const auto data = generate_sparse_classification({.rows = 30, .features = 4}, 0.4);
+  const detail::RowStore<double> store(data.features, {.signs = data.response});
+  const auto splits = make_splits({.folds = 3}, 30);
+  detail::CleaningProgram<double> program(store, data.response, splits, 1);
+  program.prior = {
+      .spread = 0.5, .slope = 2, .class_freedom = 0.7, .anchor = 0.3, .level = 1, .ridge = 0.2};
+  Random random(2);
+  const Vector<double> x = random.normal_vector(program.x_size());
+  const Vector<double> y = random.normal_vector(program.y_size());
+  CHECK(check_gradient(detail::CleaningUpper<double>{&program}, x, y).passed);
+  CHECK(check_gradient(detail::CleaningLower<double>{&program}, x, y).passed);
+}
+
+TEST_CASE("Cleaning's refit is exact for sparse, wide and awkward features") {
+  const auto [features, density, rows] =
+      GENERATE(std::tuple{60, 0.1, 300}, std::tuple{300, 1.0, 40}, std::tuple{600, 0.02, 500});
+  auto task = make_task(0.2, features, density, rows);
+  check_refit(clean(task), task);
+
+  for (auto* part : {&task.train, &task.validation}) {
+    Matrix<double> dense = part->features.leftCols(6);
+    dense.col(0).setConstant(7);
+    dense.col(1).setZero();
+    dense.col(2) = dense.col(3);
+    dense.col(4) *= 1e3;
+    dense.col(5) = dense.col(5).array() * 1e-3 + 5;
+    part->features = dense.sparseView();
+  }
+  check_refit(clean(task), task);
+}
+
+TEST_CASE(
+    "Cleaning does not depend on the features' unit, storage or type, or the labels' values") {
+  const auto task = make_task(0.15);
+  const auto model = clean(task);
+  const Matrix<float> train = 128 * Matrix<double>(task.train.features).cast<float>();
+  const Matrix<float> validation = 128 * Matrix<double>(task.validation.features).cast<float>();
+  const auto other = clean_labels(train, task.train.response.cast<float>().array() + 3, validation,
+                                  task.validation.response.cast<float>().array() + 3);
+  CHECK((128 * other.coefficients.cast<double>()).isApprox(model.coefficients, 1e-2));
+  CHECK(other.classes->positive == 4);
+}
+
+TEST_CASE("Cleaning on folds reports their refit loss, whatever the thread count") {
+  const auto task = make_task(0.15);
+  const auto& data = task.train;
+  const auto splits = make_splits({.folds = 3}, data.rows());
+  const auto model = clean_labels(data.features, data.response, {.splits = splits});
+  const Vector<double>& weights = model.hyperparameters.weights;
+  CHECK(model.converged());
+  CHECK(example::flipped_auc(weights, task.flipped) > 0.9);
+  check_optimal(model, data, weights * 2 / 3);
+
+  double loss = 0;
+  for (const Split& split : splits) {
+    const detail::RowStore<double> store(data.features,
+                                         {.standardise = false, .signs = data.response});
+    detail::WeightedSvm<double> svm(store, split.train);
+    svm.set_weights(weights);
+    Vector<double> y = Vector<double>::Zero(11);
+    svm.minimise(y, 1e-20);
+    const LinearModel<> fold{.coefficients = y.head(10),
+                             .intercept = y[10] - store.shift().dot(y.head(10)),
+                             .classes = model.classes};
+    check_optimal(fold, take_rows(data, split.train), take_rows(weights, split.train));
+    loss += logistic(fold, take_rows(data, split.validation)) / 3;
+  }
+  CHECK(model.validation_error == Approx(loss).epsilon(1e-8));
+  CHECK(clean_labels(data.features, data.response, {.splits = splits, .threads = 2})
+            .hyperparameters.weights == weights);
+}
+
+TEST_CASE("A stop or a limit returns a refit model, and steps do not allocate") {
+  const auto task = make_task(0.35);
+  double last_seen = 0;
+  std::vector<std::size_t> allocations;
+  allocations.reserve(8);
+  const auto stop = [&](const Progress<>& progress) {
+    last_seen = progress.upper_value;
+    allocations.push_back(testing::allocation_count());
+    return progress.iteration == 8 ? Control::Stop : Control::Continue;
+  };
+  const auto stopped = clean(task, {.callbacks = {stop}});
+  CHECK(stopped.status == Status::Stopped);
+  CHECK(stopped.validation_error == Approx(last_seen));
+  CHECK(allocations.front() == allocations.back());
+  check_refit(stopped, task);
+  const auto late = clean(task, {.time_limit = 0});
+  CHECK(late.status == Status::TimeLimit);
+  check_refit(late, task);
+}
+
+TEST_CASE("Without its prior, cleaning lowers the validation loss further") {
+  const auto task = make_task(0.35);
+  const auto free = clean(task, {.max_iterations = 30, .prior = 0});
+  check_refit(free, task);
+  CHECK(free.validation_error < clean(task).validation_error);
+}
+
+TEST_CASE("Cleaning handles separable, constant and overflowing features") {
+  auto task = make_task(0, 1);
+  for (auto* part : {&task.train, &task.validation, &task.test}) {
+    part->features = Matrix<double>(part->response).sparseView();
+  }
+  CHECK(test_error(clean(task), task) == 0);
+  task.train.features *= 1e200;
+  CHECK(clean(task).status == Status::NotFinite);
+  CHECK_FALSE(clean(task).usable());
+  task.train.features.setZero();
+  task.validation.features.setZero();
+  CHECK(clean(task).validation_error == Approx(std::log(2)).margin(0.02));
+}
+
+TEST_CASE("Cleaning names a bad argument") {
+  auto task = make_task(0);
+  CHECK_REJECTS(clean(task, {.flip_rate = 2}), "flip_rate");
+  CHECK_REJECTS(clean(task, {.prior = -1}), "prior");
+  CHECK_REJECTS(clean(task, {.splits = {holdout_split(5, 5)}}), "splits");
+  task.validation.response.setOnes();
+  CHECK_REJECTS(clean(task), "validation rows have only one class");
+  task.validation.response[3] = 0;
+  CHECK_REJECTS(clean(task), "validation_labels[3] is 0");
+  task.validation.features.conservativeResize(100, 9);
+  CHECK_REJECTS(clean(task), "validation_features has 9 columns");
+}
+
+DATA_TEST_CASE("Cleaning finds 40% flipped labels in public data") {
+  const auto [name, train, validation, least_auc] = GENERATE(
+      std::tuple{"breast-cancer_scale", 400, 180, 0.93},
+      std::tuple{"australian_scale", 350, 150, 0.85}, std::tuple{"mushrooms", 2000, 300, 0.95});
+  const auto data = read_libsvm((testing::data_folder() / name).string());
+  double auc = 0;
+  double gain = 0;
+  for (std::uint64_t seed = 0; seed < 5; ++seed) {
+    const auto task = example::draw_noisy_labels(data, train, validation, 0.4, seed);
+    const auto model = clean(task);
+    check_refit(model, task);
+    auc += example::flipped_auc(model.hyperparameters.weights, task.flipped) / 5;
+    gain += test_error(clean(task, {.max_iterations = 0}), task) - test_error(model, task);
+  }
+  CHECK(auc >= least_auc);
+  CHECK(gain > 0);
+}
+
+}  // namespace hyper_cleaning_test
