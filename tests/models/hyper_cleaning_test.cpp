@@ -42,8 +42,9 @@ void check_optimal(const LinearModel<>& model, const SparseDataset<>& data,
   const Vector<double> pull = weights.array() * (1 - margins(model, data).array()).max(0) *
                               model.classes->encode(data.response).array();
   const Vector<double> implied = data.features.transpose() * pull;
-  CHECK((implied - model.coefficients).norm() <= 1e-6 * model.coefficients.norm());
-  CHECK(std::abs(pull.sum()) <= 1e-6 * pull.norm());
+  const double rounding = 1e-14 * weights.norm();  // Of the margins, times the weights.
+  CHECK((implied - model.coefficients).norm() <= 1e-6 * model.coefficients.norm() + rounding);
+  CHECK(std::abs(pull.sum()) <= 1e-6 * pull.norm() + rounding);
 }
 
 void check_refit(const CleaningModel<>& model, const NoisyLabels& task) {
