@@ -1,11 +1,11 @@
 #include "bilevel/problem/autodiff.hpp"
 
-#include <algorithm>
 #include <thread>
 #include <vector>
 
 #include "bilevel/core/random.hpp"
 #include "support/catch.hpp"
+#include "tests/problem/elementary_functions.hpp"
 
 namespace autodiff_test {
 
@@ -93,18 +93,11 @@ TEST_CASE("autodiff takes one and three blocks of variables") {
 }
 
 TEST_CASE("Every elementary function agrees with central differences") {
-  const auto g = autodiff(32, []<class T>(const Vector<T>& x, const Vector<T>& y, Vector<T>& out) {
-    const T& a = x[0];
-    const T& b = y[0];
-    out << abs(a - b), fabs(a), fmax(a, b), fmin(a, 2.0), sqrt(a), cbrt(a), hypot(a, b), pow(a, 3),
-        pow(a, b), pow(2.0, b), exp(a), exp2(a), expm1(a), log(a), log2(a), log10(a), log1p(a),
-        erf(a), erfc(a), sin(a), cos(a), tan(a), asin(a), acos(a), atan(a), atan2(a, b), sinh(a),
-        cosh(a), tanh(a), a / b / 3, std::max(a * b, T(0)), a > 0 ? 1 - a * b : -b;
-  });
+  const auto g = autodiff(elementary_functions::kRows, elementary_functions::all);
   const Vector<double> x{{0.3}}, y{{0.8}}, step{{1e-6}};
-  Matrix<double> in_x(32, 1), in_y(32, 1);
+  Matrix<double> in_x(g.size(), 1), in_y(g.size(), 1);
   g.jacobian(x, y, in_x, in_y);
-  Vector<double> above(32), below(32);
+  Vector<double> above(g.size()), below(g.size());
   g(x + step, y, above);
   g(x - step, y, below);
   CHECK(((above - below) / 2e-6 - in_x).cwiseAbs().maxCoeff() < 1e-8);
@@ -114,9 +107,7 @@ TEST_CASE("Every elementary function agrees with central differences") {
 }
 
 TEST_CASE("Norms and powers have finite gradients at zero") {
-  const auto f = autodiff([]<class T>(const Vector<T>& x, const Vector<T>& y) -> T {
-    return x.norm() + pow(x[0], 0) + pow(x[0], 1.5) + pow(x[1], y[0]) + pow(-y[0], T(3)) + y[0];
-  });
+  const auto f = autodiff(elementary_functions::kinks);
   Vector<double> dx(2), dy(1);
   f.gradient(Vector<double>::Zero(2), Vector<double>{{2.0}}, dx, dy);
   CHECK(dx.isZero());

@@ -105,6 +105,8 @@ class AutodiffObjective {
 
   explicit AutodiffObjective(Function function) : function_(std::move(function)) {}
 
+  [[nodiscard]] const Function& function() const { return function_; }
+
   T operator()(Each<Blocks, ConstRef<T>>... in) const {
     const auto& arguments = Arguments<T, block_count>::template load<Function>(0, in...);
     return function_(arguments.blocks[Blocks]...);
@@ -149,6 +151,7 @@ class AutodiffConstraints {
     require(rows >= 0, "autodiff's count of rows must not be negative, but is ", rows);
   }
 
+  [[nodiscard]] const Function& function() const { return function_; }
   [[nodiscard]] Index size() const { return rows_; }
 
   void operator()(Each<Blocks, ConstRef<T>>... in, Ref<T> values) const {
@@ -182,7 +185,7 @@ class AutodiffConstraints {
         });
   }
 
- private:
+  /// Calls the lambda in any type of number, and checks the count of rows that it wrote.
   template <class Number>
   void evaluate(Arguments<Number, block_count>& arguments) const {
     if (rows_ == 0) return;
@@ -192,6 +195,7 @@ class AutodiffConstraints {
             " as the count of rows, but the lambda wrote ", arguments.rows.size());
   }
 
+ private:
   void differentiate(std::size_t first, std::size_t last, ConstRef<T> weights,
                      const std::array<T*, block_count>& out,
                      Each<Blocks, ConstRef<T>>... in) const {

@@ -22,6 +22,8 @@ namespace bilevel {
 template <Real T>
 class Dual {
  public:
+  using Value = T;
+  static constexpr bool active_number = true;
   static constexpr Index width = 8;
   using Partials = Eigen::Matrix<T, width, 1, Eigen::DontAlign>;
   using Number = Eigen::AutoDiffScalar<Partials>;
@@ -149,27 +151,34 @@ class Dual {
   Number number_;
 };
 
+namespace detail {
+
+/// A number that carries derivatives, and names the `Real` type of its value as `Value`.
+template <class Number>
+concept ActiveNumber = Number::active_number;
+
+}  // namespace detail
 }  // namespace bilevel
 
 template <bilevel::Real T>
 class std::numeric_limits<bilevel::Dual<T>> : public std::numeric_limits<T> {};
 
-// These let Eigen hold duals, and mix them with plain vectors and matrices.
-template <bilevel::Real T>
-struct Eigen::NumTraits<bilevel::Dual<T>> : Eigen::NumTraits<T> {
-  using Real = bilevel::Dual<T>;
-  using NonInteger = Real;
-  using Nested = Real;
-  using Literal = T;
+// These let Eigen hold such numbers, and mix them with plain vectors and matrices.
+template <bilevel::detail::ActiveNumber Number>
+struct Eigen::NumTraits<Number> : Eigen::NumTraits<typename Number::Value> {
+  using Real = Number;
+  using NonInteger = Number;
+  using Nested = Number;
+  using Literal = typename Number::Value;
   enum { RequireInitialization = 1, ReadCost = 3, AddCost = 3, MulCost = 6 };
 };
 
-template <bilevel::Real T, class Operation>
-struct Eigen::ScalarBinaryOpTraits<bilevel::Dual<T>, T, Operation> {
-  using ReturnType = bilevel::Dual<T>;
+template <bilevel::detail::ActiveNumber Number, class Operation>
+struct Eigen::ScalarBinaryOpTraits<Number, typename Number::Value, Operation> {
+  using ReturnType = Number;
 };
 
-template <bilevel::Real T, class Operation>
-struct Eigen::ScalarBinaryOpTraits<T, bilevel::Dual<T>, Operation> {
-  using ReturnType = bilevel::Dual<T>;
+template <bilevel::detail::ActiveNumber Number, class Operation>
+struct Eigen::ScalarBinaryOpTraits<typename Number::Value, Number, Operation> {
+  using ReturnType = Number;
 };

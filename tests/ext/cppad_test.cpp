@@ -1,0 +1,101 @@
+#include "bilevel/ext/cppad.hpp"
+
+#include <stdexcept>
+#include <thread>
+
+#include "bilevel/core/random.hpp"
+#include "bilevel/problem/check_gradient.hpp"
+#include "bilevel/solve.hpp"
+#include "support/catch.hpp"
+#include "tests/problem/elementary_functions.hpp"
+
+using bilevel::reverse_autodiff;
+using bilevel::Vector;
+using Vec = Vector<double>;
+
+TEST_CASE("Reverse mode agrees with forward mode as branches change and the tape is optimised") {
+  const auto forward = bilevel::autodiff(elementary_functions::kRows, elementary_functions::all);
+  const auto reverse = reverse_autodiff(elementary_functions::kRows, elementary_functions::all);
+  bilevel::Random random(1);
+  Vec dx(1), dy(1), true_dx(1), true_dy(1);
+  for (int call = 0; call < 100; ++call) {
+    const Vec x = random.uniform_vector(1, 0.1, call < 50 ? 0.4 : 0.9);
+    const Vec y = random.uniform_vector(1, 0.1, 2);
+    for (int weighing = 0; weighing < 2; ++weighing) {
+      const Vec weights = random.normal_vector(forward.size());
+      forward.gradient(x, y, weights, true_dx, true_dy);
+      reverse.gradient(x, y, weights, dx, dy);
+      CHECK((dx - true_dx).norm() + (dy - true_dy).norm() < 1e-11);
+    }
+  }
+}
+
+TEST_CASE("Reverse mode has finite gradients at zero, wherever it was recorded") {
+  const auto f = reverse_autodiff(elementary_functions::kinks);
+  Vec dx(2), dy(1);
+  if (GENERATE(false, true)) f.gradient(Vec::Ones(2), Vec::Ones(1), dx, dy);
+  f.gradient(Vec::Zero(2), Vec{{2.0}}, dx, dy);
+  CHECK(dx.isZero());
+  CHECK(dy[0] == Approx(-11));
+}
+
+TEST_CASE("A tape follows changes of captured data and of size, and survives an exception") {
+  bilevel::Matrix<double> a = bilevel::Matrix<double>::Identity(3, 3);
+  bool failing = false;
+  const auto f = reverse_autodiff([&]<class T>(const Vector<T>& x, const Vector<T>& y) -> T {
+    if (failing && !std::is_same_v<T, double>) throw std::domain_error("while recording");
+    return y.dot(a * x);
+  });
+  const Vec ones = Vec::Ones(3);
+  Vec dx(3), dy(3);
+  CHECK(f.value_and_gradient(ones, ones, dx, dy) == 3);
+  a *= 2;
+  f.gradient(ones, ones, dx, dy);
+  CHECK(dx == 2 * ones);
+  a = bilevel::Matrix<double>::Ones(3, 2);
+  failing = true;
+  CHECK_THROWS_AS(f.gradient(ones.head(2), ones, dx.head(2), dy), std::domain_error);
+  failing = false;
+  CHECK(bilevel::check_gradient(f, ones.head(2), ones).passed);
+}
+
+TEST_CASE("Reverse mode takes float, three blocks, no rows and several threads") {
+  const auto product = []<class T>(const Vector<T>& x, const Vector<T>& y,
+                                   const Vector<T>& z) -> T { return x[0] * y.dot(z); };
+  const Vector<float> v{{1.5F, -2.0F}};
+  CHECK(bilevel::check_gradient(reverse_autodiff<float>(product), v, v, v).passed);
+
+  Vec dx = Vec::Ones(1), dy = dx;
+  reverse_autodiff(0, elementary_functions::all).gradient(dx, dy, Vec(), dx, dy);
+  CHECK(dx[0] + dy[0] == 0);
+
+  const auto shared = reverse_autodiff(product);
+  const auto count_errors = [&](double scale, int& errors) {
+    const Vec u = Vec::Constant(2, scale);
+    Vec du(2), dv(2), dw(2);
+    for (int call = 0; call < 2000; ++call) {
+      shared.gradient(u, u, u, du, dv, dw);
+      errors += static_cast<int>(dw[1] != scale * scale);
+    }
+  };
+  int here = 0, there = 0;
+  std::thread other(count_errors, 2.0, std::ref(there));
+  count_errors(3, here);
+  other.join();
+  CHECK(here + there == 0);
+}
+
+TEST_CASE("A problem of 400 variables is solved in reverse mode") {
+  // y = min(x, 1), so each x settles where (x - 1)^2 + (x - 0.5)^2 is least.
+  const auto upper = reverse_autodiff([]<class T>(const Vector<T>& x, const Vector<T>& y) -> T {
+    return (x.array() - 1).square().sum() + (y.array() - 0.5).square().sum();
+  });
+  const auto lower = reverse_autodiff(
+      []<class T>(const Vector<T>& x, const Vector<T>& y) -> T { return (y - x).squaredNorm(); });
+  const auto g =
+      reverse_autodiff(200, [](const auto&, const auto& y, auto& out) { out = y.array() - 1; });
+  const auto result = bilevel::solve(bilevel::Problem(upper, lower).with_lower_inequalities(g),
+                                     Vec::Zero(200), Vec::Zero(200));
+  CHECK(result.converged());
+  CHECK((result.x.array() - 0.75).abs().maxCoeff() < 1e-4);
+}
