@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "bilevel/data/folds.hpp"
+#include "bilevel/models/linear_model.hpp"
+#include "bilevel/models/regression/decoupled_dca.hpp"
+#include "bilevel/models/regression/perspective_dca.hpp"
+#include "bilevel/models/regression/selection.hpp"
+
+namespace bilevel {
+
+template <Real T = double>
+struct LassoOptions {
+  T tolerance = T(1e-3);  ///< On the estimated relative fall that is left in the validation error.
+  Index max_iterations = 500;
+  double time_limit = infinity<double>;
+  Callbacks<T> callbacks{};
+
+  Index folds = 5;
+  bool shuffle = true;
+  std::uint64_t seed = 0;
+  std::vector<Split> splits{};  ///< Your own folds; a validation set is a single split.
+  int threads = 1;              ///< 0 means all that OpenMP offers.
+
+  bool intercept = true;     ///< Unpenalised.
+  bool per_feature = false;  ///< Goes on from the best single penalty to one for each feature.
+};
+
+/// The coefficients minimise half the mean squared residual plus lambda |beta|_1, or, with a
+/// penalty per feature, plus sum_j feature_lambda[j] |beta_j|.
+template <Real T = double>
+struct LassoModel : LinearModel<T> {
+  struct Hyperparameters {
+    T lambda = 0;                ///< The best single penalty.
+    Vector<T> feature_lambda{};  ///< Empty unless `per_feature` is set.
+  };
+  Hyperparameters hyperparameters{};
+};
+
+namespace detail {
+
+template <Real T>
+LassoModel<T> select_lasso(const Design<Precise<T>>& design, const LassoOptions<T>& options,
+                           const Monitor<T>& monitor) {
+  using W = Precise<T>;
+  const Index features = design.columns();
+  Selection<T> selection(design, options, monitor);
+  Search<W>& search = selection.search();
+  StartSearch<W> start(selection.folds(), monitor.deadline(), 1e-5);
+  start.scan_lasso(1.15);
+  Status status = selection.improve(
+      start.best(), [&] { return search_perspective<W>(search, options.tolerance); });
+  const W lambda = search.best().penalties[features];
+
+  if (options.per_feature) {
+    // Each feature is a group, whose penalty takes over from the l1 penalty.
+    Candidate<W> spread = search.best();
+    spread.penalties << Vector<W>::Constant(features, lambda), 0;
+    const Vector<W> floor = Vector<W>::Constant(features, least_penalty_share * lambda);
+    status = selection.improve(std::move(spread), [&] {
+      return status == Status::Stopped ? status
+                                       : search_decoupled<W>(search, floor, options.tolerance);
+    });
+  }
+
+  LassoModel<T> model;
+  const Vector<T> penalties = selection.finish(status, model);
+  model.hyperparameters.lambda = static_cast<T>(lambda);
+  if (options.per_feature) model.hyperparameters.feature_lambda = penalties.head(features);
+  return model;
+}
+
+}  // namespace detail
+
+/// Selects the lasso's penalty by cross-validation, with iP-DCA from the best point of a path.
+/// `features` is any dense or sparse Eigen matrix with a row per example.
+template <FeatureMatrix Features, Real T = typename Features::Scalar>
+LassoModel<T> select_lasso(const Features& features, std::type_identity_t<ConstRef<T>> response,
+                           const LassoOptions<std::type_identity_t<T>>& options = {}) {
+  detail::check_regression_options(options);
+  const Monitor<T> monitor(options);
+  const auto design = detail::make_design<Features, T>(
+      features, response, Groups::consecutive(features.cols(), 1), options.intercept);
+  return detail::select_lasso(design, options, monitor);
+}
+
+}  // namespace bilevel

@@ -1,0 +1,178 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "bilevel/core/monitor.hpp"
+#include "bilevel/data/dataset.hpp"
+#include "bilevel/data/folds.hpp"
+#include "bilevel/models/linear_model.hpp"
+#include "bilevel/models/regression/search.hpp"
+
+namespace bilevel::detail {
+
+/// Gram matrices square the condition number, so float data is fitted in double too.
+template <Real T>
+using Precise = std::common_type_t<T, double>;
+
+/// The fourth powers of the data must stay in range.
+inline void require_moderate(const char* name, double largest) {
+  require(largest == 0 || (largest >= 1e-40 && largest <= 1e40), "the largest magnitude in ", name,
+          " is ", largest, ", but must lie between 1e-40 and 1e40: change its units");
+}
+
+template <FeatureMatrix Features, Real T>
+Design<Precise<T>> make_design(const Features& features, ConstRef<T> response, Groups groups,
+                               bool intercept) {
+  using W = Precise<T>;
+  check_data(features, response);
+  require(groups.features() == features.cols(), "the groups cover ", groups.features(),
+          " features, but features has ", features.cols(), " columns");
+  require_moderate("response", max_abs(response));
+  if constexpr (SparseFeatures<Features>) {
+    Eigen::SparseMatrix<W> columns = features.template cast<W>();
+    columns.makeCompressed();
+    require_moderate("features", max_abs(columns.coeffs().matrix()));
+    return {columns, response.template cast<W>(), std::move(groups), intercept};
+  } else {
+    Matrix<W> columns = features.template cast<W>();
+    require_moderate("features", max_abs(columns));
+    return {std::move(columns), response.template cast<W>(), std::move(groups), intercept};
+  }
+}
+
+/// One run of a regression's model selection, from the user's options to the fitted model.
+template <Real T>
+class Selection {
+  using W = Precise<T>;
+
+ public:
+  /// The monitor and the design must outlive it.
+  template <class Options>
+  Selection(const Design<W>& design, const Options& options, const Monitor<T>& monitor)
+      : monitor_(&monitor),
+        splits_(make_splits(options, design.rows())),
+        folds_(design, splits_, options.threads),
+        search_(folds_, [this](const Progress<W>& progress) { return check(progress); }) {}
+  Selection(const Selection&) = delete;
+  Selection& operator=(const Selection&) = delete;
+  ~Selection() = default;
+
+  CrossValidation<W>& folds() { return folds_; }
+  Search<W>& search() { return search_; }
+
+  /// Runs a bilevel search from `start`, unless a limit forbids it or there is nothing to explain.
+  template <class Method>
+  Status improve(Candidate<W> start, const Method& method) {
+    search_.adopt(std::move(start));
+    const bool trivial = search_.best().error == 0 ||
+                         folds_.error(folds_.training, search_.best().betas) == 0 ||
+                         !folds_.has_variation();
+    if (trivial) return Status::Converged;
+    const auto limit = monitor_->limit(search_.iterations());
+    return limit ? *limit : method();
+  }
+
+  /// Refits at the best penalties, as they will be after rounding to T, and returns those.
+  Vector<T> finish(Status status, LinearModel<T>& model) {
+    Candidate<W> best = search_.best();
+    Vector<T> penalties = best.penalties.template cast<T>();
+    best.penalties = penalties.template cast<W>();
+    bool solved = search_.adopt(std::move(best));
+    model.validation_error = static_cast<T>(search_.best().error);
+
+    Vector<W> beta = Vector<W>::Zero(folds_.features());
+    for (Index t = 0; t < folds_.folds(); ++t) {
+      beta += folds_.part(search_.best().betas, t) / static_cast<W>(folds_.folds());
+    }
+    if (folds_.folds() == 1) {
+      write_fit(folds_.fold(0).loss(), beta, model);
+    } else {
+      PenalisedFit<W> whole = whole_fit();
+      solved &= whole.solve(search_.best().penalties, search_.exact, beta);
+      write_fit(whole.loss(), beta, model);
+    }
+    describe_end(status, solved, model);
+    model.iterations = search_.iterations();
+    model.seconds = monitor_->seconds();
+    return penalties;
+  }
+
+ private:
+  std::optional<Status> check(const Progress<W>& at) const {
+    Vector<T> penalties;
+    Vector<T> betas;
+    const bool stop = monitor_->stop_requested([&] {
+      penalties = at.x.template cast<T>();
+      betas.resize(at.y.size());
+      for (Index k = 0, count = folds_.features(); k < betas.size(); ++k) {
+        betas[k - k % count + folds_.groups().order()[k % count]] = static_cast<T>(at.y[k]);
+      }
+      return Progress<T>{at.iteration,
+                         monitor_->seconds(),
+                         static_cast<T>(at.upper_value),
+                         static_cast<T>(at.infeasibility),
+                         static_cast<T>(at.stationarity),
+                         static_cast<T>(at.penalty),
+                         penalties,
+                         betas};
+    });
+    return stop ? Status::Stopped : monitor_->limit(at.iteration);
+  }
+
+  /// The fit on every row that a split names.
+  PenalisedFit<W> whole_fit() const {
+    std::vector<bool> named(folds_.design().rows());
+    for (const Split& split : splits_) {
+      for (const Index row : split.train) named[row] = true;
+      for (const Index row : split.validation) named[row] = true;
+    }
+    std::vector<Index> rows = row_range(0, folds_.design().rows());
+    std::erase_if(rows, [&](Index row) { return !named[row]; });
+    FoldLoss<W> loss(folds_.design(), std::move(rows), {});
+    const Matrix<W>& sums = folds_.whole_gram();
+    if (sums.size() > 0) loss.adopt(sums, Matrix<W>::Zero(sums.rows(), sums.cols()));
+    return PenalisedFit<W>(std::move(loss));
+  }
+
+  void write_fit(const FoldLoss<W>& loss, const Vector<W>& beta, LinearModel<T>& model) const {
+    model.coefficients.resize(beta.size());
+    for (Index j = 0; j < beta.size(); ++j) {
+      // Adding zero turns -0 into 0.
+      model.coefficients[folds_.groups().order()[j]] = static_cast<T>(beta[j]) + 0;
+    }
+    model.intercept = static_cast<T>(loss.intercept(beta));
+  }
+
+  static void describe_end(Status status, bool solved, LinearModel<T>& model) {
+    if (!solved) {
+      model.end_with(Status::BackEndFailed, "The last refit fell short of full accuracy.");
+    } else if (status == Status::Converged) {
+      model.status = status;
+      model.message =
+          "The search has settled, and the model is refit exactly at its best penalties.";
+    } else {
+      model.end_with(status, "The model is refit exactly at the best penalties so far.");
+    }
+  }
+
+  const Monitor<T>* monitor_;
+  std::vector<Split> splits_;
+  CrossValidation<W> folds_;
+  Search<W> search_;
+};
+
+/// Checks the options that the regressions share.
+template <class Options>
+void check_regression_options(const Options& options) {
+  check_limits(options);
+  require_at_least("threads", options.threads, 0);
+}
+
+/// No tuned penalty falls below this share of the start's.
+inline constexpr double least_penalty_share = 1e-3;
+
+}  // namespace bilevel::detail

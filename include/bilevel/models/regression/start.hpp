@@ -1,0 +1,125 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "bilevel/core/monitor.hpp"
+#include "bilevel/core/types.hpp"
+#include "bilevel/models/regression/cross_validation.hpp"
+
+namespace bilevel::detail {
+
+/// Penalties, the folds' coefficients at them, and the validation error of those.
+template <Real T>
+struct Candidate {
+  Vector<T> penalties, betas;
+  T error = infinity<T>;
+};
+
+/// Finds the best model with one or two penalties, from which the bilevel solvers start. The
+/// validation error has many local minima, and the start decides which one they reach.
+template <Real T>
+class StartSearch {
+ public:
+  StartSearch(CrossValidation<T>& folds, Deadline deadline, T tolerance)
+      : folds_(&folds),
+        deadline_(deadline),
+        tolerance_(tolerance),
+        weights_(folds.groups().count()) {
+    for (Index m = 0; m < weights_.size(); ++m) {
+      weights_[m] = std::sqrt(static_cast<T>(folds.groups().size(m)));
+    }
+    current_.penalties.resize(weights_.size() + 1);
+    current_.betas.setZero(folds.size());
+    Vector<T> gradients(folds.size());
+    folds.error_gradient(folds.training, current_.betas, gradients);
+    const T entry = max_abs(gradients) * static_cast<T>(folds.folds());
+    // With no signal every penalty gives zero, and any positive one will do.
+    visit(entry > 0 ? T(1 + 1e-9) * entry : 1, 0);
+  }
+
+  [[nodiscard]] const Candidate<T>& best() const { return best_; }
+  /// The sum of the best model's l1 penalty and its group penalty per root of a group's size.
+  [[nodiscard]] T strength() const { return best_strength_; }
+
+  /// Walks down the lasso path by a constant ratio, until nothing better can be expected.
+  void scan_lasso(T ratio) {
+    const T largest = best_strength_;
+    T previous = folds_->error(folds_->training, current_.betas);
+    const T null_error = previous;
+    for (T strength = largest / ratio; strength > T(1e-15) * largest && !deadline_.passed();
+         strength /= ratio) {
+      visit(strength, 0);
+      const T error = folds_->error(folds_->training, current_.betas);
+      const T gain = (std::exchange(previous, error) - error) / std::log(ratio);
+      const bool overfits = current_.error > T(1.25) * best_.error && strength < best_strength_ / 5;
+      const bool interpolates = error < T(1e-3) * current_.error || error <= T(1e-20) * null_error;
+      const bool settled = gain <= T(1e-5) * error;
+      if ((overfits || interpolates || settled) && !small_columns_wait(strength, error)) break;
+    }
+  }
+
+  /// Moves weight from the l1 penalty to the groups for as long as that helps.
+  void scan_mixtures() {
+    T strength = best_strength_;
+    current_ = best_;
+    for (const T share : {T(0.3), T(0.6), T(0.8), T(0.95)}) {
+      const T before = best_.error;
+      if (descend(strength, share) > T(1.02) * before) break;
+    }
+  }
+
+ private:
+  T visit(T strength, T group_share) {
+    current_.penalties << (group_share * strength) * weights_, (1 - group_share) * strength;
+    folds_->fit(folds_->training, current_.penalties, tolerance_, current_.betas);
+    current_.error = folds_->error(folds_->validation, current_.betas);
+    if (current_.error < best_.error) {
+      best_ = current_;
+      best_strength_ = strength;
+    }
+    return current_.error;
+  }
+
+  /// Moves the strength by a constant ratio to a local minimum, and returns the error there.
+  T descend(T& strength, T group_share) {
+    T error = visit(strength, group_share);
+    for (const T ratio : {T(1.4), 1 / T(1.4)}) {
+      const T from = strength;
+      while (!deadline_.passed() && visit(strength * ratio, group_share) < T(1 - 1e-4) * error) {
+        strength *= ratio;
+        error = current_.error;
+      }
+      if (strength != from) break;
+    }
+    return error;
+  }
+
+  /// Whether the penalty still shuts out a column only because its scale is small: one whose
+  /// correlation with the residual is beyond what chance gives.
+  bool small_columns_wait(T strength, T training_error) {
+    PenalisedFit<T>& fit = folds_->fold(0);
+    const T rows = static_cast<T>(fit.loss().train_count());
+    const T chance = 2 * std::log(T(2 * folds_->features())) / rows;
+    for (Index j = 0; j < folds_->features(); ++j) {
+      const T curvature = fit.loss().curvature(j);
+      const T slope = std::min(std::abs(fit.gradient()[j]), strength);
+      if (curvature > 0 &&
+          slope * slope > 2 * std::min(chance, T(0.25)) * training_error * curvature &&
+          training_error > T(1e-3) * current_.error) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  CrossValidation<T>* folds_;
+  Deadline deadline_;
+  T tolerance_;  ///< Of each fit.
+  Vector<T> weights_;
+  T best_strength_ = 1;
+  Candidate<T> current_, best_;
+};
+
+}  // namespace bilevel::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <vector>
+
+#include "bilevel/data/folds.hpp"
+#include "bilevel/models/groups.hpp"
+#include "bilevel/models/linear_model.hpp"
+#include "bilevel/models/regression/decoupled_dca.hpp"
+#include "bilevel/models/regression/decoupled_gaffa.hpp"
+#include "bilevel/models/regression/selection.hpp"
+
+namespace bilevel {
+
+enum class RegressionSolver { IpDca, BicGaffa };
+
+template <Real T = double>
+struct SparseGroupLassoOptions {
+  T tolerance = T(1e-2);  ///< On the estimated relative fall that is left in the validation error.
+  Index max_iterations = 500;
+  double time_limit = infinity<double>;
+  Callbacks<T> callbacks{};
+
+  Index folds = 5;
+  bool shuffle = true;
+  std::uint64_t seed = 0;
+  std::vector<Split> splits{};  ///< Your own folds; a validation set is a single split.
+  int threads = 1;              ///< 0 means all that OpenMP offers.
+
+  bool intercept = true;  ///< Unpenalised.
+  RegressionSolver solver = RegressionSolver::IpDca;
+};
+
+/// The coefficients minimise half the mean squared residual plus
+/// sum_m group_lambda[m] |beta_m|_2 + l1_lambda |beta|_1.
+template <Real T = double>
+struct SparseGroupLassoModel : LinearModel<T> {
+  struct Hyperparameters {
+    Vector<T> group_lambda{};  ///< In the order of the groups' labels.
+    T l1_lambda = 0;
+  };
+  Hyperparameters hyperparameters{};
+};
+
+namespace detail {
+
+template <Real T>
+SparseGroupLassoModel<T> select_sparse_group_lasso(const Design<Precise<T>>& design,
+                                                   const SparseGroupLassoOptions<T>& options,
+                                                   const Monitor<T>& monitor) {
+  using W = Precise<T>;
+  const Index groups = design.groups().count();
+  Selection<T> selection(design, options, monitor);
+  StartSearch<W> start(selection.folds(), monitor.deadline(), 1e-4);
+  start.scan_lasso(1.4);
+  start.scan_mixtures();
+  const Vector<W> floor = Vector<W>::Constant(groups + 1, least_penalty_share * start.strength());
+  const Status status = selection.improve(start.best(), [&] {
+    return options.solver == RegressionSolver::IpDca
+               ? search_decoupled<W>(selection.search(), floor, options.tolerance)
+               : search_by_gaffa<W>(selection.search(), floor, options.tolerance);
+  });
+
+  SparseGroupLassoModel<T> model;
+  const Vector<T> penalties = selection.finish(status, model);
+  model.hyperparameters = {penalties.head(groups), penalties[groups]};
+  return model;
+}
+
+}  // namespace detail
+
+/// Selects a penalty for each group, and the l1 penalty, by cross-validation. The search starts
+/// from the best model with two penalties. `features` is any dense or sparse Eigen matrix with a
+/// row per example.
+template <FeatureMatrix Features, Real T = typename Features::Scalar>
+SparseGroupLassoModel<T> select_sparse_group_lasso(
+    const Features& features, std::type_identity_t<ConstRef<T>> response, const Groups& groups,
+    const SparseGroupLassoOptions<std::type_identity_t<T>>& options = {}) {
+  detail::check_regression_options(options);
+  const Monitor<T> monitor(options);
+  const auto design =
+      detail::make_design<Features, T>(features, response, groups, options.intercept);
+  return detail::select_sparse_group_lasso(design, options, monitor);
+}
+
+}  // namespace bilevel
