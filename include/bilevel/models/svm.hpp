@@ -33,9 +33,7 @@ template <Real T, Real Work>
 bool fit_final_svm(const SvmFolds<Work>& data, Vector<Work> x, const Vector<Work>& y, int threads,
                    LinearModel<T>& model) {
   const Split all = final_rows(data.splits(), data.store().rows());
-  Work fold_rows = 0;
-  for (const Split& split : data.splits()) fold_rows += static_cast<Work>(split.train.size());
-  x[0] *= fold_rows / static_cast<Work>(data.folds() * std::ssize(all.train));
+  x[0] *= data.training_rows() / static_cast<Work>(data.folds() * std::ssize(all.train));
   SvmFit<Work> fit(data, all);
   fit.y() = y.head(data.features() + 1);
   fit.solve(x, {.tolerance = SvmSearch<Work>::exact_tolerance, .threads = threads});

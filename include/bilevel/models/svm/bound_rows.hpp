@@ -8,10 +8,11 @@
 namespace bilevel::detail {
 
 /// The constraints -bound <= w_t <= bound of each fold t and, if the bounds are variables,
-/// bound <= limit, inside an augmented Lagrangian with the penalty tau.
+/// floor <= bound <= limit, inside an augmented Lagrangian with the penalty tau.
 ///
 /// A point is a matrix with a column (w_t, intercept) for each fold, and a last one for the bounds.
-/// Columns 2t and 2t + 1 of the multipliers are fold t's sides, and the last is the limit's.
+/// Columns 2t and 2t + 1 of the multipliers are fold t's sides, and the last two the limit and the
+/// floor.
 template <Real T>
 class BoundRows {
  public:
@@ -19,7 +20,7 @@ class BoundRows {
       : n_(features),
         folds_(folds),
         free_(free_bounds),
-        multipliers_(Matrix<T>::Zero(features, 2 * folds + (free_bounds ? 1 : 0))),
+        multipliers_(Matrix<T>::Zero(features, 2 * folds + (free_bounds ? 2 : 0))),
         residuals_(multipliers_),
         forces_(multipliers_),
         work_(multipliers_),
@@ -33,9 +34,12 @@ class BoundRows {
   }
 
   /// Brings the forces up to date at u. True if a constraint gained or lost its force.
-  bool move_to(const Matrix<T>& u, const Vector<T>& limit, T tau) {
+  bool move_to(const Matrix<T>& u, const Vector<T>& floor, const Vector<T>& limit, T tau) {
     apply(u, residuals_);
-    if (free_) residuals_.col(2 * folds_) -= limit;
+    if (free_) {
+      residuals_.col(2 * folds_) -= limit;
+      residuals_.col(2 * folds_ + 1) += floor;
+    }
     work_ = (multipliers_ + tau * residuals_).cwiseMax(T(0));
     forces_.swap(work_);
     return ((forces_.array() > 0) != (work_.array() > 0)).any();
@@ -68,7 +72,7 @@ class BoundRows {
       diagonal.col(folds_).head(n_) += work_.col(2 * t) + work_.col(2 * t + 1);
       cross.col(t).head(n_) = work_.col(2 * t + 1) - work_.col(2 * t);
     }
-    if (free_) diagonal.col(folds_).head(n_) += work_.col(2 * folds_);
+    if (free_) diagonal.col(folds_).head(n_) += work_.col(2 * folds_) + work_.col(2 * folds_ + 1);
   }
 
  private:
@@ -79,7 +83,10 @@ class BoundRows {
       out.col(2 * t) = v.col(t).head(n_) - bounds;
       out.col(2 * t + 1) = -v.col(t).head(n_) - bounds;
     }
-    if (free_) out.col(2 * folds_) = bounds;
+    if (free_) {
+      out.col(2 * folds_) = bounds;
+      out.col(2 * folds_ + 1) = -bounds;
+    }
   }
 
   void add_transposed(const Matrix<T>& forces, Matrix<T>& out) const {
@@ -87,7 +94,7 @@ class BoundRows {
       out.col(t).head(n_) += forces.col(2 * t) - forces.col(2 * t + 1);
       if (free_) out.col(folds_).head(n_) -= forces.col(2 * t) + forces.col(2 * t + 1);
     }
-    if (free_) out.col(folds_).head(n_) += forces.col(2 * folds_);
+    if (free_) out.col(folds_).head(n_) += forces.col(2 * folds_) - forces.col(2 * folds_ + 1);
   }
 
   Index n_, folds_;

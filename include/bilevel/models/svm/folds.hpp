@@ -56,6 +56,13 @@ class SvmFolds {
   /// The factor from w_i to y_i.
   [[nodiscard]] const Vector<T>& scale() const { return scale_; }
 
+  /// Summed over the folds.
+  [[nodiscard]] T training_rows() const {
+    T rows = 0;
+    for (const Split& split : splits_) rows += static_cast<T>(split.train.size());
+    return rows;
+  }
+
   [[nodiscard]] Vector<T> to_x(const SvmHyperparameters<T>& given) const {
     detail::require_positive("lambda", given.lambda);
     detail::require_size("w_bar", given.w_bar.size(), features());

@@ -19,11 +19,12 @@ namespace bilevel::detail {
 ///
 ///     min  sum_t (training hinges + validation_weights_t validation hinges)
 ///          + sum_t,i ridge_i w_ti^2 / (2 mu) + the other terms of `mu`
-///          + linear . u + 1/2 sum proximal (u - centre)^2      subject to |w_t| <= bounds <=
-///          limit.
+///          + linear . u + 1/2 sum proximal (u - centre)^2
+///
+/// subject to |w_t| <= bounds and floor <= bounds <= limit.
 template <Real T>
 struct HingeProgram {
-  Vector<T> ridge{}, limit{}, validation_weights{};
+  Vector<T> ridge{}, floor{}, limit{}, validation_weights{};
   RidgeWeight<T> mu{};
   Matrix<T> linear{}, proximal{}, centre{};
 };
@@ -60,6 +61,7 @@ class HingeNewton {
       : count_(std::ssize(splits)),
         n_(store.columns() - 1),
         free_(mode == HingeMode::Search),
+        reach_(std::max(T(1), std::sqrt(T(store.entries()) * T(n_) / T(store.rows())) / 16)),
         system_(add_folds(store, splits)),
         bounds_(n_, count_, free_) {
     for (Matrix<T>* matrix : {&u_, &gradient_, &d_, &ridge_gradient_, &solved_, &program_.linear,
@@ -166,7 +168,7 @@ class HingeNewton {
   }
 
   [[nodiscard]] T largest_change() const {
-    T largest = bounds_.largest_change() / tau();
+    T largest = reach_ * bounds_.largest_change() / tau();
     for (const auto& part : parts_) largest = std::max(largest, part.largest_change() / sigma_);
     return largest;
   }
@@ -183,7 +185,7 @@ class HingeNewton {
   }
 
   void collect_switches() {
-    switched_ = bounds_.move_to(u_, program_.limit, tau());
+    switched_ = bounds_.move_to(u_, program_.floor, program_.limit, tau());
     for (HingeRows<T>& part : parts_) switched_ |= part.report_switches(grams_[part.fold()]);
     for (Index t = 0; t < count_; ++t) {
       ridge_gradient_.col(t).head(n_) = program_.ridge.cwiseProduct(u_.col(t).head(n_));
@@ -269,6 +271,7 @@ class HingeNewton {
 
   Index count_, n_;
   bool free_;
+  T reach_;  ///< How much more the margins move than the weights, when all weights move.
   T train_rows_ = 0, validation_rows_ = 0;
   std::vector<HingeRows<T>> parts_;
   std::vector<GramSystem<T>> grams_;

@@ -104,20 +104,19 @@ struct SvmWeightBounds {
 
 }  // namespace detail
 
-/// The slides' (SVBP) in the variables of `data`, which must outlive it: mu runs from `least_mu` to
-/// largest[0], and each bound from 0 to its entry of `largest`.
+/// The slides' (SVBP) in the variables of `data`, which must outlive it.
 template <Real T>
-auto svm_problem(const SvmFolds<T>& data, T least_mu, const Vector<T>& largest) {
-  detail::require_positive("least_mu", least_mu);
-  detail::require_size("largest", largest.size(), data.features() + 1);
-  Vector<T> least = Vector<T>::Zero(largest.size());
-  least[0] = least_mu;
+auto svm_problem(const SvmFolds<T>& data, const Box<T>& x_set) {
+  detail::require_size("x_set", x_set.size(), data.features() + 1);
+  detail::require(
+      x_set.lower()[0] > 0 && x_set.lower().minCoeff() >= 0 && detail::all_finite(x_set.upper()),
+      "x_set must be finite, with a positive mu and no negative bound");
   return Problem(detail::SvmValidationError<T>{&data}, detail::SvmTrainingLoss<T>{&data})
       .with_lower_inequalities(detail::SvmWeightBounds<T>{data.features(), data.folds()})
-      .with_x_set(Box<T>(least, largest));
+      .with_x_set(x_set);
 }
 
 template <Real T = double>
-using SvmProblem = decltype(svm_problem(std::declval<SvmFolds<T>>(), T(), Vector<T>()));
+using SvmProblem = decltype(svm_problem(std::declval<SvmFolds<T>>(), std::declval<Box<T>>()));
 
 }  // namespace bilevel

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -53,6 +54,10 @@ class SvmSearch {
     // Bounds below the search's accuracy are zeros that it could not tell apart.
     Vector<T> x = best_.x;
     x.tail(n_) = (x.tail(n_).array() < accuracy_ * largest_weight(best_)).select(T(0), x.tail(n_));
+    lower_.solve_at(x, exact, solution_);
+    // A bound without a multiplier restricts no fold, and must not restrict the final fit either.
+    x.tail(n_) =
+        (solution_.subgradient.tail(n_).array() == 0).select(largest_.tail(n_), x.tail(n_));
     Refit found = refit(x, exact);
     if (found.solved && found.error < plain_.error - 10 * accuracy_) return found;
     plain_ = refit(plain_.x, exact);
@@ -82,7 +87,7 @@ class SvmSearch {
   /// Tries powers of ten, from a mu at which the ridge term holds the widest feature's weight near
   /// zero, until even the narrowest feature no longer feels it.
   std::optional<Status> scan(const Observer& observe) {
-    const auto rows = static_cast<T>(data_->splits().front().train.size());
+    const T rows = data_->training_rows() / static_cast<T>(data_->folds());
     const T widest = data_->ridge().cwiseInverse().sum();
     const T narrowest = 1 / data_->ridge().maxCoeff();
     Vector<T> x = largest_;
@@ -95,7 +100,6 @@ class SvmSearch {
       const bool unmoved = change <= 10 * accuracy_ * largest_weight(tried);
       previous = tried.y;
       if (tried.solved && tried.error < best_.error - accuracy_ / 10) best_ = std::move(tried);
-      largest_[0] = x[0];
       if (const auto end = observe(best_, 0, not_a_number<T>, 0)) return end;
       const T slack = x[0] * narrowest;
       if (slack >= 1000 || (unmoved && (separated || slack >= 1))) return std::nullopt;
@@ -110,39 +114,54 @@ class SvmSearch {
 
   /// In these units a penalty of one weighs a row as much in validation as in all its training.
   [[nodiscard]] IpDcaOptions<T> dca_options(T mu) const {
-    T rows = 0;
-    for (const Split& split : data_->splits()) rows += static_cast<T>(split.train.size());
+    // Refits gain little once the steps are short, so a long unit of length moves on to the next
+    // penalty early. The certificate does not depend on it.
+    const T length = 10 * std::hypot(T(1), plain_.y.norm());
     IpDcaOptions<T> options{.tolerance = tolerance_,
                             .max_iterations = std::numeric_limits<Index>::max(),
                             .time_limit = std::max(deadline_.remaining(), 0.0),
-                            .penalty = T(1),
-                            .penalty_growth = T(3),
-                            .proximal_weight = T(1e-3),
+                            .penalty = 3,
+                            .penalty_growth = 2,
+                            .proximal_weight = T(1e-3) * length * length,
                             .epsilon = 0,
                             .inner_tolerance = accuracy_,
-                            .memory = Index(5),
+                            .memory = 0,
                             .objective_scale = T(1),
-                            .constraint_scale = rows * T(1),
-                            .length_scale = T(1),
+                            .constraint_scale = data_->training_rows(),
+                            .length_scale = length,
+                            .relative_step = false,
                             .metric = Vector<T>::Ones((data_->folds() + 1) * (n_ + 1))};
-    options.metric[0] = T(1e-3) / (mu * mu);
+    options.metric[0] = T(1e-3) / (mu * mu);  // mu moves the solution far less than a bound does.
     return options;
   }
 
-  /// V is flat in a bound that no fold reaches, so iP-DCA would never move it. Each bound starts at
-  /// the folds' mean weight, and the ridge term gives way to the bounds.
+  /// V is flat in a bound that no fold reaches, and iP-DCA would never move it. So each bound
+  /// starts where every fold reaches it, and mu may grow as the bounds take over the ridge term's
+  /// work. But bounds are fitted to the validation rows: with few rows for each, both would
+  /// overfit.
+  [[nodiscard]] Vector<T> first_x() const {
+    const T support = data_->training_rows() / static_cast<T>(4 * data_->folds() * n_);
+    Vector<T> x(n_ + 1);
+    x[0] = plain_.x[0] * std::clamp(support * support, T(1), T(100));
+    for (Index i = 0; i < n_; ++i) {
+      const auto reached = weights(plain_).row(i);
+      x[i + 1] = support >= 1 ? reached.cwiseAbs().minCoeff() : reached.cwiseAbs().maxCoeff();
+    }
+    return x;
+  }
+
   Status descend(const Observer& observe) {
-    Vector<T> x = plain_.x;
-    x[0] *= T(10);
-    x.tail(n_) = weights(plain_).rowwise().mean().cwiseAbs();
-    largest_[0] = std::max(largest_[0], x[0]);
+    const Vector<T> x = first_x();
+    Vector<T> least = Vector<T>::Zero(n_ + 1);
+    least[0] = least_mu_;
+    largest_[0] = x[0];
     Vector<T> y = plain_.y;
     for (Index t = 0; t < data_->folds(); ++t) {
       auto w = y.segment(t * (n_ + 1), n_);
       w = w.cwiseMin(x.tail(n_)).cwiseMax(-x.tail(n_));
     }
 
-    IpDca solver(svm_problem(*data_, least_mu_, largest_), dca_options(x[0]), std::ref(lower_),
+    IpDca solver(svm_problem(*data_, Box<T>(least, largest_)), dca_options(x[0]), std::ref(lower_),
                  SvmSubproblemSolver<T>(*data_, threads_));
     solver.start(x, y);
     for (bool going = true; going;) {

@@ -60,6 +60,8 @@ class SvmSubproblemSolver {
     to_columns(program.centre(), hinges.centre);
     to_columns(program.metric(), hinges.proximal);
     hinges.proximal *= program.rho() / s;
+    // |w| <= bound implies a floor of zero, and a repeated constraint would slow Newton's method.
+    hinges.floor = (box.lower().tail(n_).array() > 0).select(box.lower().tail(n_), T(-1));
     hinges.limit = box.upper().tail(n_);
     hinges.mu = {.lower = box.lower()[0],
                  .upper = box.upper()[0],
@@ -79,13 +81,14 @@ class SvmSubproblemSolver {
     solution.status = solved ? ConvexStatus::Solved : ConvexStatus::Inaccurate;
     solution.residual = solved ? std::sqrt(2 * program.rho() * s * newton_.gap()) : infinity<T>;
     solution.iterations += newton_.steps();
-    write_feasible_point(hinges.limit, solution.point);
+    write_feasible_point(box, solution.point);
   }
 
-  void write_feasible_point(const Vector<T>& limit, Vector<T>& z) {
+  void write_feasible_point(const Box<T>& box, Vector<T>& z) {
     z[0] = newton_.mu();
     auto bounds = z.segment(1, n_);
-    bounds = newton_.point().col(folds_).head(n_).cwiseMax(T(0)).cwiseMin(limit);
+    bounds = newton_.point().col(folds_).head(n_);
+    box.project(z.head(n_ + 1));
     for (Index t = 0; t < folds_; ++t) {
       auto y = z.segment((t + 1) * (n_ + 1), n_ + 1);
       y = newton_.point().col(t);
@@ -100,7 +103,6 @@ class SvmSubproblemSolver {
     constexpr int max_trials = 40;
     const T top = std::log(program.beta());
     const T bottom = top - 16;
-    const T accuracy = std::sqrt(request.tolerance);
     request.residual = 0;
     struct End {
       T at, excess;
@@ -112,14 +114,16 @@ class SvmSubproblemSolver {
     log_s_ = std::clamp(log_s_, bottom, top);
     values_.resize(program.rows());
     for (int trial = 0; trial < max_trials; ++trial, stride *= 3) {
-      solve_weighted(program, std::exp(log_s_), request, solution);
+      const T s = std::exp(log_s_);
+      solve_weighted(program, s, request, solution);
       program.evaluate(solution.point, values_);
-      const T ratio = values_[values_.size() - 1] / program.epsilon();
-      const T excess = std::log1p(std::max(ratio, T(-0.99)));
-      if (solution.status != ConvexStatus::Solved || std::abs(excess) <= accuracy ||
-          log_s_ == (excess > 0 ? top : bottom)) {
+      const T c = values_[values_.size() - 1];
+      const T duality_gap = program.beta() * std::max(c, T(0)) - s * c;
+      if (solution.status != ConvexStatus::Solved || duality_gap <= request.tolerance ||
+          log_s_ == (c > 0 ? top : bottom)) {
         return;
       }
+      const T excess = std::log1p(std::max(c / program.epsilon(), T(-0.99)));
       End& moved = excess > 0 ? low : high;
       if (&moved == last_moved) (excess > 0 ? high : low).excess /= 2;  // The Illinois rule.
       moved = {log_s_, excess};

@@ -1,0 +1,1 @@
+"""The Python baselines that the benchmarks time beside the library."""
