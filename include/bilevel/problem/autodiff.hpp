@@ -239,13 +239,13 @@ concept CopiesRows = requires {
 template <Real T = double, class Function>
 auto autodiff(Function function) {
   detail::require_generic<Function>();
-  using Block = const Vector<Dual<T>>&;
-  if constexpr (std::invocable<const Function&, Block, Block>) {
+  using Variables = const Vector<Dual<T>>&;
+  if constexpr (std::invocable<const Function&, Variables, Variables>) {
     return detail::AutodiffObjective<T, Function, 0, 1>(std::move(function));
-  } else if constexpr (std::invocable<const Function&, Block, Block, Block>) {
+  } else if constexpr (std::invocable<const Function&, Variables, Variables, Variables>) {
     return detail::AutodiffObjective<T, Function, 0, 1, 2>(std::move(function));
   } else {
-    static_assert(std::invocable<const Function&, Block>,
+    static_assert(std::invocable<const Function&, Variables>,
                   "autodiff needs a generic lambda that is not mutable: `[]<class T>(const "
                   "Vector<T>& x, const Vector<T>& y) -> T`. Constraints give their count of rows "
                   "first.");
@@ -258,14 +258,14 @@ auto autodiff(Function function) {
 template <Real T = double, class Function>
 auto autodiff(Index rows, Function function) {
   detail::require_generic<Function>();
-  using Block = const Vector<Dual<T>>&;
+  using Variables = const Vector<Dual<T>>&;
   using Rows = Vector<Dual<T>>;
-  if constexpr (std::invocable<const Function&, Block, Block, Rows&>) {
+  if constexpr (std::invocable<const Function&, Variables, Variables, Rows&>) {
     static_assert(!detail::CopiesRows<Function, T>,
                   "The lambda must take `Vector<T>& out` by reference, or its rows are lost.");
     return detail::AutodiffConstraints<T, Function, 0, 1>(rows, std::move(function));
   } else {
-    static_assert(std::invocable<const Function&, Block, Rows&>,
+    static_assert(std::invocable<const Function&, Variables, Rows&>,
                   "autodiff(rows, lambda) needs a generic lambda that is not mutable: `[]<class "
                   "T>(const Vector<T>& x, const Vector<T>& y, Vector<T>& out)`.");
     return detail::AutodiffConstraints<T, Function, 0>(rows, std::move(function));
