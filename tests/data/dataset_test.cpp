@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "bilevel/data/labels.hpp"
+#include "bilevel/data/used_columns.hpp"
 #include "support/catch.hpp"
 
 namespace dataset_test {
@@ -32,6 +33,16 @@ TEST_CASE("stack_rows joins dense rows, sparse rows and vectors") {
   CHECK(stack_rows(top, bottom).toDense() == expected);
   CHECK(stack_rows(table.col(0), table.col(0).tail(1)) == expected.col(0));
   CHECK_REJECTS(stack_rows(table, table.leftCols(1)), "2 columns on rows of 1");
+}
+
+TEST_CASE("Empty columns are taken out and put back") {
+  SparseRows<double> features = Matrix<double>{{0, 1, 0, 2, 0}, {0, 0, 0, 3, 0}}.sparseView();
+  const detail::UsedColumns used(features);
+  CHECK(features.toDense() == Matrix<double>{{1, 2}, {0, 3}});
+  CHECK(used.expand(Vector<double>{{5, 6}}, 9.0) == Vector<double>{{9, 5, 9, 6, 9}});
+  SparseRows<double> nothing(2, 3);
+  CHECK(detail::UsedColumns(nothing).kept().size() == 1);
+  CHECK(nothing.cols() == 1);
 }
 
 TEST_CASE("check_data names what is wrong and where") {

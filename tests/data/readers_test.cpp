@@ -95,6 +95,10 @@ TEST_CASE("A table's columns are chosen by name or number") {
         features.rowwise().reverse());
   CHECK_THROWS_WITH(parse_table(contents, {.columns = {"y", "d"}}), mentions("no column 'd'"));
   CHECK_THROWS_WITH(parse_table(contents, {.target = "5"}), mentions("from 1 to 4"));
+  const std::string remarked =
+      "id,y,a,b,c,note\nA,1,0.5,0,-2,odd\nB,-1,0,1250,0,\nC,1,1,1,1,\nD,1,1,1,1,";
+  CHECK(parse_table(remarked, {.ignore = {"1", "note"}}).features.topRows(2) == features);
+  CHECK_THROWS_WITH(parse_table(remarked), mentions("set the ignore option"));
   CHECK_THROWS_WITH(parse_table("a,a\n1,2", {.target = "a"}), mentions("2 columns 'a'"));
 }
 
@@ -126,8 +130,10 @@ TEST_CASE("A bad table gets its file, line and cause") {
       Fault{"y,a\nyes,1\nno,2\n", "line 2: the cell in column 1 (y) is 'yes'"},
       Fault{"y,400,410\n1,2,3\n", "set the header option"},
       Fault{"\"a\nb\",c\n1,2\n1,\"2\n", "line 4: the cell in column 2 (c) is '\"2'"},
-      Fault{"1,1e400\n", "overflows a double"}, Fault{"1;1.234,5\n2;3\n", "'1.234,5'"},
+      Fault{"1,1e400\n", "overflows a double"},
+      Fault{"1;1.234,5\n2;3\n", "without thousands separators"},
       Fault{"1;0,5\n2;1.250\n", "line 2: the cell in column 2 is '1.250', but the decimal mark"},
+      Fault{"y,a,b\n1,2,\n3,4,\n", "line 2: the cell in column 3 (b) is empty"},
       Fault{"y,a\n", "f: has no rows"}, Fault{"1 2 3\n", "commas, tabs or semicolons"},
       Fault{"\xFF\xFE"s + "1\0,\0"s, "UTF-16"});
   CAPTURE(fault.contents);

@@ -61,6 +61,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   if (chosen(3)) options.decimal_mark = chosen(2) ? ',' : '.';
   if (chosen(4)) options.target = chosen(2) ? "2" : "y";
   if (chosen(5)) options.columns = {"y", "a", "a"};
+  if (chosen(6)) options.ignore = {"1", "3"};
   if (chosen(0)) {
     exercise(contents, [&](auto text) { return bilevel::parse_table<double>(text, options); });
   } else {

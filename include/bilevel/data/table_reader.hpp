@@ -21,6 +21,8 @@ struct TableOptions {
   std::optional<bool> header{};
   /// '.' or ','. Needed only if the numbers leave it in doubt, as 1,234 does.
   std::optional<char> decimal_mark{};
+  /// Columns that are not features, such as ids or remarks: by name, or number from 1.
+  std::vector<std::string> ignore{};
   /// If the table has a header, read these columns, the response first, wherever they stand: give
   /// the training file's when reading a test file.
   std::vector<std::string> columns{};
@@ -97,12 +99,16 @@ inline bool counts_from_zero(const std::vector<std::string_view>& cells) {
 }
 
 /// Moves `rows` past the titles and the header, and returns the header's names, if any.
-inline std::vector<std::string> take_header(TableRows& rows, std::size_t width,
+inline std::vector<std::string> take_header(TableRows& rows, const TableShape& shape,
                                             std::optional<bool> expected) {
+  const std::size_t width = shape.width;
   // Whatever stands above a header is a title; but the search ends at a full row of numbers.
   for (TableRows ahead = rows; expected.value_or(true) && ahead.next();) {
     const auto& cells = ahead.cells();
-    if (cells.size() != width || (width > 2 && is_title(cells))) continue;
+    // The last columns, such as one for remarks, may be empty in most rows.
+    const bool fits =
+        cells.size() == width || (cells.size() > width && cells.size() <= shape.written);
+    if (!fits || (width > 2 && is_title(cells))) continue;
     if (expected || count_values(cells) == 0) {
       std::vector<std::string> names(cells.begin(), cells.end());
       rows = ahead;
@@ -135,6 +141,19 @@ inline std::vector<std::size_t> find_columns(const std::vector<std::string>& nam
   return columns;
 }
 
+/// The column that has this name, or else this number from 1.
+inline std::size_t find_column(const std::vector<std::string>& names, std::size_t width,
+                               const std::string& column, const Place& header) {
+  const auto named = std::ranges::count(names, column);
+  if (named > 1) header.fail("the header has ", named, " columns ", excerpt(column));
+  if (named == 1) return static_cast<std::size_t>(std::ranges::find(names, column) - names.begin());
+  const auto number = to_number<std::size_t>(column);
+  if (!number || *number < 1 || *number > width) {
+    header.fail(excerpt(column), " is neither a name in a header nor a column from 1 to ", width);
+  }
+  return *number - 1;
+}
+
 /// The response's column, then those of the features.
 inline std::vector<std::size_t> choose_columns(const std::vector<std::string>& names,
                                                std::size_t width, const TableOptions& options,
@@ -142,21 +161,17 @@ inline std::vector<std::size_t> choose_columns(const std::vector<std::string>& n
   if (!names.empty() && !options.columns.empty()) {
     return find_columns(names, options.columns, header);
   }
+  std::vector<bool> left(width, true);
   // pandas and R write the rows' labels in a first column that has no name.
-  const std::size_t first = !names.empty() && names.front().empty() ? 1 : 0;
-  std::size_t target = first;
-  if (const auto named = std::ranges::count(names, options.target); !options.target.empty()) {
-    const auto number = to_number<std::size_t>(options.target);
-    if (named > 1) header.fail("the header has ", named, " columns ", excerpt(options.target));
-    if (named == 0 && (!number || *number < 1 || *number > width)) {
-      header.fail("the target ", excerpt(options.target),
-                  " is neither a name in a header nor a column from 1 to ", width);
-    }
-    target = named == 1 ? find_columns(names, {options.target}, header).front() : *number - 1;
+  if (!names.empty() && names.front().empty()) left.front() = false;
+  for (const auto& column : options.ignore) left[find_column(names, width, column, header)] = false;
+  std::vector<std::size_t> columns;
+  if (!options.target.empty()) {
+    columns.push_back(find_column(names, width, options.target, header));
+    left[columns.front()] = false;
   }
-  std::vector<std::size_t> columns{target};
-  for (std::size_t k = first; k < width; ++k) {
-    if (k != target) columns.push_back(k);
+  for (std::size_t k = 0; k < width; ++k) {
+    if (left[k]) columns.push_back(k);
   }
   return columns;
 }
@@ -175,28 +190,30 @@ DenseDataset<T> parse_table(std::string_view contents, const TableOptions& optio
   if (shape.width == 0) {
     file.fail("has no rows of numbers with commas, tabs or semicolons between them");
   }
-  const auto names = detail::take_header(rows, shape.width, options.header);
+  const auto names = detail::take_header(rows, shape, options.header);
+  const std::size_t width = std::max(shape.width, names.size());
   const auto columns =
-      detail::choose_columns(names, shape.width, options, names.empty() ? file : rows.place());
+      detail::choose_columns(names, width, options, names.empty() ? file : rows.place());
   if (columns.size() < 2) file.fail("needs a column for the response and one for a feature");
 
   detail::CellReader<T> reader(options.decimal_mark, shape.delimiter);
   std::vector<T> values;
   while (rows.next()) {
     const auto& cells = rows.cells();
-    if (cells.size() > shape.width || rows.written() < shape.width) {
-      const std::size_t count = cells.size() > shape.width ? cells.size() : rows.written();
+    if (cells.size() > width || rows.written() < width) {
+      const std::size_t count = cells.size() > width ? cells.size() : rows.written();
       rows.place().fail("the row has ", count, count == 1 ? " cell" : " cells",
-                        ", but the table has ", shape.width, " columns");
+                        ", but the table has ", width, " columns");
     }
     for (const std::size_t k : columns) {
       const auto fail = [&](const std::string& cause) {
-        const bool may_be_header = names.empty() && values.size() < columns.size() &&
-                                   cause.ends_with("not a number") && !options.header;
-        rows.place().fail(
-            "the cell in column ", k + 1,
-            names.empty() ? "" : " (" + detail::printable(names[k]) + ")", " ", cause,
-            may_be_header ? "; if this row names the columns, set the header option" : "");
+        const bool text_on_top = values.size() < columns.size() && cause.ends_with("a number");
+        const char* remedy = names.empty()
+                                 ? "; if this row names the columns, set the header option"
+                                 : "; if the column is not data, set the ignore option";
+        rows.place().fail("the cell in column ", k + 1,
+                          names.empty() ? "" : " (" + detail::printable(names[k]) + ")", " ", cause,
+                          text_on_top ? remedy : "");
       };
       values.push_back(reader.read(k < cells.size() ? cells[k] : "", rows.place(), fail));
     }
@@ -204,9 +221,9 @@ DenseDataset<T> parse_table(std::string_view contents, const TableOptions& optio
   reader.finish();
   if (values.empty()) file.fail("has no rows of data");
 
-  const Index width = std::ssize(columns);
-  const auto table = Matrix<T>::Map(values.data(), width, std::ssize(values) / width).transpose();
-  DenseDataset<T> data{table.rightCols(width - 1), table.col(0)};
+  const Index kept = std::ssize(columns);
+  const auto table = Matrix<T>::Map(values.data(), kept, std::ssize(values) / kept).transpose();
+  DenseDataset<T> data{table.rightCols(kept - 1), table.col(0)};
   if (!names.empty()) {
     data.response_name = names[columns.front()];
     for (std::size_t k = 1; k < columns.size(); ++k) {

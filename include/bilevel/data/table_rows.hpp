@@ -114,6 +114,7 @@ inline Index count_values(const std::vector<std::string_view>& cells) {
 struct TableShape {
   char delimiter = ',';
   std::size_t width = 0;
+  std::size_t written = 0;  ///< With the empty cells that end such a row.
 };
 
 /// Takes the delimiter that finds the most numbers near the top, and the commonest width there.
@@ -127,18 +128,19 @@ inline TableShape find_shape(const TextCursor& cursor) {
   for (const char delimiter : {'\t', ';', '|', ','}) {
     TableRows rows(cursor, delimiter);
     std::map<std::size_t, Index> rows_of_width;
-    std::size_t width = 0;
+    TableShape shape{delimiter};
     Index values = 0;
     for (Index row = 1; row <= rows_to_read && rows.next(); ++row) {
       if (rows.cells().size() < 2) continue;
       values += count_values(rows.cells());
       const Index seen = ++rows_of_width[rows.cells().size()];
-      if (seen > rows_of_width[width]) width = rows.cells().size();
+      if (seen > rows_of_width[shape.width])
+        shape = {delimiter, rows.cells().size(), rows.written()};
       if (values > enough_values && seen > 2) rows_to_read = row;
     }
     if (values > most_values) {
       most_values = values;
-      best = {delimiter, width};
+      best = shape;
     }
   }
   return best;

@@ -156,7 +156,10 @@ T to_finite(std::string_view token, const Fail& fail) {
   if (token.empty()) {
     fail(std::string("is empty"));
   } else if (!value) {
-    fail(text("is ", excerpt(token), ", which is not a number"));
+    const bool ascii = std::ranges::none_of(token, [](unsigned char c) { return c > 0x7f; });
+    const auto marks = std::ranges::count_if(token, [](char c) { return c == '.' || c == ','; });
+    fail(text("is ", excerpt(token), ", which is not a number", ascii ? "" : " in ASCII characters",
+              marks > 1 ? " without thousands separators" : ""));
   } else if (std::isnan(*value) || std::none_of(token.begin(), token.end(), is_digit)) {
     fail(text("is ", excerpt(token), ", but must be finite"));
   } else {

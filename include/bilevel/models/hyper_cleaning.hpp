@@ -10,6 +10,7 @@
 #include "bilevel/data/dataset.hpp"
 #include "bilevel/data/folds.hpp"
 #include "bilevel/data/labels.hpp"
+#include "bilevel/data/used_columns.hpp"
 #include "bilevel/gaffa/bic_gaffa.hpp"
 #include "bilevel/models/cleaning/start.hpp"
 #include "bilevel/models/cleaning/step_rule.hpp"
@@ -209,9 +210,11 @@ CleaningModel<T> clean_labels(const Features& features, ConstRef<typename Featur
   detail::require(validates_on(-1) && validates_on(1),
                   "the validation rows have only one class, but cleaning needs both");
 
-  CleaningModel<T> model = detail::Cleaner<T>(detail::nonzero_rows<double>(features), signs,
-                                              std::move(splits), options, monitor)
-                               .run();
+  SparseRows<double> rows = detail::nonzero_rows<double>(features);
+  const detail::UsedColumns used(rows);
+  CleaningModel<T> model =
+      detail::Cleaner<T>(rows, signs, std::move(splits), options, monitor).run();
+  model.coefficients = used.expand(model.coefficients);
   model.classes = classes;
   return model;
 }
