@@ -37,6 +37,14 @@ python_environment() {
   PATH=$folder/bin:$PATH
 }
 
+# CppAD is not among Debian 12's packages. It comes from conda-forge where micromamba is installed.
+export PKG_CONFIG_PATH=$PWD/build/cppad/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+install_cppad() {
+  if command -v micromamba >/dev/null && ! pkg-config --exists cppad; then
+    micromamba create -q -y -p "$PWD/build/cppad" -c conda-forge --no-deps cppad
+  fi
+}
+
 build_packages=(g++ make cmake git ca-certificates pkg-config libeigen3-dev libcli11-dev
   nlohmann-json3-dev)
 test_packages=("${build_packages[@]}" catch2 ccache python3 coinor-libipopt-dev)

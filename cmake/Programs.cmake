@@ -45,10 +45,8 @@ if(PkgConfig_FOUND)
   pkg_check_modules(Ipopt QUIET IMPORTED_TARGET ipopt)
   pkg_check_modules(CppAD QUIET IMPORTED_TARGET cppad)
 endif()
-if(EXISTS ${PROJECT_SOURCE_DIR}/include/bilevel/ext/mpi.hpp)
-  set(MPI_CXX_SKIP_MPICXX ON)
-  find_package(MPI QUIET COMPONENTS CXX)
-endif()
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
 
 # A program links a library when one of its files has an #include that matches: PATTERN=TARGET.
 set(BILEVEL_LIBRARY_BY_INCLUDE
@@ -105,4 +103,21 @@ function(bilevel_add_programs group prefix)
       add_dependencies(${group} ${prefix}${name})
     endif()
   endforeach()
+endfunction()
+
+# bilevel_test_program(NAME TARGET) runs a program as a test: on two ranks if it uses MPI, which
+# talk through shared memory and loopback alone.
+function(bilevel_test_program name target)
+  get_target_property(libraries ${target} LINK_LIBRARIES)
+  if(NOT MPI::MPI_CXX IN_LIST libraries)
+    add_test(NAME ${name} COMMAND ${target})
+    return()
+  endif()
+  add_test(NAME ${name}
+           COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:${target}>)
+  set(environment OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
+      OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+      # Open MPI keeps memory of its own until the process ends.
+      ASAN_OPTIONS=detect_leaks=0)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" PROCESSORS 2 TIMEOUT 120)
 endfunction()
