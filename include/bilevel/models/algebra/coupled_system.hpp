@@ -68,17 +68,17 @@ class CoupledSystem {
   void solve(Matrix<T>& v) {
     if (iterative_) return iterate(v);
     auto x = v.col(count_);
-    for (Index t = 0; t < count_; ++t) {
-      if (folds_[t].coupled.empty()) continue;
-      work_.col(t) = v.col(t);
-      folds_[t].gram->solve(work_.col(t));
-      x -= cross_.col(t).cwiseProduct(work_.col(t));
+    const int threads = n_ > 80 ? threads_ : 1;
+    if (!coupled_.empty()) {
+      work_ = v;
+      parallel_for(count_, threads, [&](Index t) { folds_[t].gram->solve(work_.col(t)); });
+      for (Index t = 0; t < count_; ++t) x -= cross_.col(t).cwiseProduct(work_.col(t));
     }
     solve_schur_complement(x);
-    for (Index t = 0; t < count_; ++t) {
+    parallel_for(count_, threads, [&](Index t) {
       v.col(t) -= cross_.col(t).cwiseProduct(x);
       folds_[t].gram->solve(v.col(t));
-    }
+    });
   }
 
   /// False if solve() only approximates.
