@@ -230,6 +230,19 @@ class HingeNewton {
     d_ += (softening * inner(ridge_gradient_, d_, count_) / rest) * solved_;
   }
 
+  Bend<T> ramps_at(T t, T low, T high) {
+    const auto evaluate = [&](HingeRows<T>& part) { part.ramps().evaluate(t, low, high); };
+    if (parts_.front().ramps().bent() > 100) {
+      for_each_part(evaluate);
+    } else {
+      std::ranges::for_each(parts_, evaluate);
+    }
+    bounds_.ramps().evaluate(t, low, high);
+    Bend<T> total = bounds_.ramps().sum();
+    for (HingeRows<T>& part : parts_) total += part.ramps().sum();
+    return total;
+  }
+
   /// Minimises along d. Returns the rate of descent, which for a Newton step is its decrement.
   T search() {
     const T slope = inner(gradient_, d_, count_ + 1);
@@ -246,8 +259,7 @@ class HingeNewton {
       const T rate = wd + t * dd;
       Bend<T> total{t * (proximal + dd / mu) + wd * (1 / mu - 1 / mu_),
                     proximal + dd / mu - program_.mu.softening(q, mu) * rate * rate};
-      bounds_.ramps().evaluate(t, low, high, total);
-      for (HingeRows<T>& part : parts_) part.ramps().evaluate(t, low, high, total);
+      total += ramps_at(t, low, high);
       return total;
     });
     u_ += step_ * d_;

@@ -24,6 +24,11 @@ template <Real T>
 struct Bend {
   T change = 0;
   T curvature = 0;
+
+  void operator+=(const Bend& other) {
+    change += other.change;
+    curvature += other.curvature;
+  }
 };
 
 /// A sum of ramps, weight * (clip(value + t * rate) - clip(value)), over a bracket of steps t that
@@ -50,8 +55,13 @@ class Ramps {
     }
   }
 
-  /// Adds the sum at t, a point of the bracket [low, high], to `total`.
-  void evaluate(T t, T low, T high, Bend<T>& total) {
+  /// The ramps that still have a corner in the bracket.
+  [[nodiscard]] Index bent() const { return count_; }
+  /// As last evaluated.
+  [[nodiscard]] const Bend<T>& sum() const { return sum_; }
+
+  /// Takes the sum at t, a point of the bracket [low, high].
+  void evaluate(T t, T low, T high) {
     Index kept = 0;
     Bend<T> sum;
     for (Index k = 0; k < count_; ++k) {
@@ -71,8 +81,7 @@ class Ramps {
       }
     }
     count_ = kept;
-    total.change += sum.change + line_.change + t * line_.curvature;
-    total.curvature += sum.curvature + line_.curvature;
+    sum_ = {sum.change + line_.change + t * line_.curvature, sum.curvature + line_.curvature};
   }
 
  private:
@@ -81,7 +90,7 @@ class Ramps {
   };
   std::vector<Ramp> bent_;
   Index count_ = 0;
-  Bend<T> line_;
+  Bend<T> line_, sum_;
 };
 
 /// The step that minimises a convex function with derivative `slope` < 0 at zero, by Newton's

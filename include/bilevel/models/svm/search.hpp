@@ -116,7 +116,7 @@ class SvmSearch {
   [[nodiscard]] IpDcaOptions<T> dca_options(T mu) const {
     // Refits gain little once the steps are short, so a long unit of length moves on to the next
     // penalty early. The certificate does not depend on it.
-    const T length = 10 * std::hypot(T(1), plain_.y.norm());
+    const T length = 40 * std::hypot(T(1), plain_.y.norm());
     IpDcaOptions<T> options{.tolerance = tolerance_,
                             .max_iterations = std::numeric_limits<Index>::max(),
                             .time_limit = std::max(deadline_.remaining(), 0.0),
