@@ -56,7 +56,7 @@ inline constexpr std::array models{
     Model{.name = "gan",
           .steps = 72'000, .y_rate = 1e-3F},
     Model{.name = "wgan", .wasserstein = true, .clip = 0.3F,
-          .steps = 76'000, .y_rate = 2e-3F},
+          .steps = 46'000, .inner_steps = 2, .y_rate = 2e-3F},
     Model{.name = "wgan-gp", .wasserstein = true,
           .term = Term::SlopePenalty, .weight = 0.03F,
           .steps = 56'000, .y_rate = 4e-3F},

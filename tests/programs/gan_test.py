@@ -29,7 +29,7 @@ class GanProgram(unittest.TestCase):
         self.samples = Path(folder.name) / "samples.csv"
 
     def test_bi_gan_learns_the_ring_and_reports_the_samples_that_it_writes(self) -> None:
-        run = gan("--steps", 10000, "--samples", self.samples)
+        run = gan("--steps", 6000, "--samples", self.samples)
         self.assertEqual(run.returncode, 0, run.stderr)
         self.assertEqual(len(run.stderr.splitlines()), 11)
         with self.samples.open(newline="") as file:
