@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "bilevel/core/monitor.hpp"
+#include "bilevel/models/linear_model.hpp"
+#include "examples/tune/input.hpp"
+#include "examples/tune/settings.hpp"
+
+namespace tune {
+
+struct Hyperparameter {
+  std::string name;
+  std::variant<double, bilevel::Vector<double>> value;
+};
+
+/// Any model's result, in the form that the reports need.
+struct Fit {
+  bilevel::LinearModel<> model;
+  std::string loss;  ///< What the validation error measures.
+  std::vector<Hyperparameter> hyperparameters;
+  std::optional<std::vector<Index>> suspects{};
+};
+
+Fit fit_model(const Input& input, const Settings& settings, const bilevel::Callback<>& callback);
+
+}  // namespace tune
