@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Time the readers beside scikit-learn's and NumPy's, on the same files in the same run."""
 
-import os
 import subprocess
 import tempfile
 import time
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse
+from peers.common import data_folder, print_table, program
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 
@@ -30,18 +30,20 @@ def peer_milliseconds(path: Path) -> float:
     return 1e3 * min(timeit.repeat(read, timer=time.process_time, repeat=5, number=1))
 
 
+def compare(path: Path) -> list[str]:
+    ours = float(subprocess.check_output([program("bench_readers"), path], text=True).split()[0])
+    peer = peer_milliseconds(path)
+    size = path.stat().st_size / 1e6
+    return [path.name, f"{size:.2f}", f"{ours:.2f}", f"{peer:.2f}", f"{peer / ours:.1f}"]
+
+
 def main() -> None:
-    program = Path(os.environ["BILEVEL_BIN"]) / "bench_readers"
-    data = os.environ.get("BILEVEL_DATA")
+    data = data_folder()
     names = ("australian_scale", "eyedata", "mushrooms", "phishing")
-    public = [Path(data) / name for name in names] if data else []
-    print("| File | MB | bilevel (ms) | Peer (ms) | Ratio |\n| --- | --- | --- | --- | --- |")
+    public = [data / name for name in names] if data else []
     with tempfile.TemporaryDirectory() as folder:
-        for path in public + generate(Path(folder)):
-            ours = float(subprocess.check_output([program, path], text=True).split()[0])
-            peer = peer_milliseconds(path)
-            size = path.stat().st_size / 1e6
-            print(f"| {path.name} | {size:.2f} | {ours:.2f} | {peer:.2f} | {peer / ours:.1f} |")
+        rows = map(compare, public + generate(Path(folder)))
+        print_table(["File", "MB", "bilevel (ms)", "Peer (ms)", "Ratio"], rows)
 
 
 if __name__ == "__main__":
