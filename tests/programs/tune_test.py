@@ -5,6 +5,7 @@ import math
 import os
 import pty
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -162,6 +163,18 @@ class TuneTest(unittest.TestCase):
         )
         ignoring = self.report("lasso", "--ignore", "f", "--ignore", "5", wide)
         self.assertEqual(ignoring, self.report("lasso", narrow))
+
+    def test_options_settle_an_ambiguous_file(self) -> None:
+        rows = regression(60, 0)
+        plain = self.save("a.csv", table(rows))
+        expected = self.report("lasso", plain)
+        numbered = self.save("b.csv", table(rows).replace("y,a,b,c,d,e,f", "0,1,2,3,4,5,6"))
+        self.assert_refused("header option", "lasso", numbered)
+        self.assertEqual(self.report("lasso", "--header", numbered), expected)
+        self.assertIn("61 rows", self.tune("lasso", numbered, "--no-header").stdout)
+        self.assert_refused("decimal mark is ','", "lasso", plain, "--decimal-mark", ",")
+        from_zero = self.save("c", re.sub(r"(\d):", lambda m: f"{int(m[1]) - 1}:", libsvm(rows)))
+        self.assertEqual(self.report("lasso", from_zero, "--zero-based"), expected)
 
     def test_folds_without_a_shuffle_ignore_the_seed(self) -> None:
         folds = ["lasso", self.save("train", libsvm(regression(60, 0))), "--no-shuffle"]
