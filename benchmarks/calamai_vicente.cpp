@@ -13,7 +13,7 @@ int main(int argc, char** argv) {
   CLI::App app(
       "bilevel::solve beside KKT with Scholtes relaxation in Ipopt, on generated problems");
   std::vector<int> sizes{10, 100, 1000}, seeds{1, 2};
-  double peer_seconds = 120;
+  double peer_seconds = 60;
   app.add_option("--sizes", sizes, "Variables a level")->check(CLI::Range(1, 2000));
   app.add_option("--seeds", seeds, "Seeds of the problems");
   app.add_option("--peer-seconds", peer_seconds, "Ipopt's limit on each problem; 0 leaves it out");

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <ctime>
 #include <stdexcept>
-#include <utility>
 #include <vector>
 
 #include "benchmarks/suite/kkt_system.hpp"
@@ -235,10 +234,13 @@ Answer KktPeer::solve(In x0, In y0, double time_limit) {
   const auto options = state_->ipopt->Options();
   ScholtesProgram& program = *state_->program;
   program.start_at(x0, y0);
-  bool converged = false;
+  const auto answer = [&](bool converged) {
+    return Answer{converged, program.v().head(x0.size()), program.v().tail(y0.size())};
+  };
+  Answer close;  // From t = 1e-6 on, a stage that converges stands even if the next one fails.
+  bool warm = false;
   for (const double t : {1.0, 1e-2, 1e-4, 1e-6, 1e-8}) {
     const double left = time_limit - static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-    const bool warm = std::exchange(converged, false);
     if (left <= 0) break;
     options->SetNumericValue("max_cpu_time", left);
     options->SetStringValue("warm_start_init_point", warm ? "yes" : "no");
@@ -247,10 +249,11 @@ Answer KktPeer::solve(In x0, In y0, double time_limit) {
     options->SetNumericValue("tol", std::max(1e-8, t / 10));
     program.relax_to(t);
     const auto status = state_->ipopt->OptimizeTNLP(&program);
-    converged = status == Ipopt::Solve_Succeeded || status == Ipopt::Solved_To_Acceptable_Level;
-    if (converged && program.complementarity() < 1e-7) break;
+    warm = status == Ipopt::Solve_Succeeded || status == Ipopt::Solved_To_Acceptable_Level;
+    if (warm && program.complementarity() < 1e-7) return answer(true);
+    if (warm && t <= 1e-6) close = answer(true);
   }
-  return {converged, program.v().head(x0.size()), program.v().tail(y0.size())};
+  return close.converged ? close : answer(false);
 }
 
 }  // namespace suite

@@ -41,7 +41,7 @@ class Taped {
   friend bool operator<=(const Taped& a, const Taped& b) { return a.number_ <= b.number_; }
   friend bool operator>(const Taped& a, const Taped& b) { return b < a; }
   friend bool operator>=(const Taped& a, const Taped& b) { return b <= a; }
-  friend bool isfinite(const Taped& a) { return a - a == T(0); }
+  friend bool isfinite(const Taped& a) { return abs(a) < infinity<T>; }
   friend bool isinf(const Taped& a) { return abs(a) == infinity<T>; }
   friend bool isnan(const Taped& a) { return !isfinite(a) && !isinf(a); }
 
