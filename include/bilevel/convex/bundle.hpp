@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
 #include <vector>
 
 #include "bilevel/convex/bundle_master.hpp"
+#include "bilevel/convex/bundle_progress.hpp"
 #include "bilevel/convex/scales.hpp"
 #include "bilevel/convex/solver.hpp"
 
@@ -28,9 +28,11 @@ class Bundle {
     const ProgramScales<T>& scales = request.scales == nullptr ? own_scales_ : *request.scales;
     solution.iterations = 0;
     solution.residual = infinity<T>;
-    solution.status = start(program, scales, solution.point)
-                          ? iterate(program, request, scales, solution)
-                          : ConvexStatus::NotFinite;
+    const Index kept = std::isnan(solution.value) ? 0 : keep_active_points(solution.point);
+    const bool finite = start(program, scales, solution.point);
+    if (finite) cut_at_kept_points(program, kept);
+    solution.status =
+        finite ? iterate(program, request, scales, solution) : ConvexStatus::NotFinite;
     solution.point = centre_;
     solution.value = value_;
     solution.multipliers.setZero(program.rows());
@@ -65,6 +67,28 @@ class Bundle {
 
   [[nodiscard]] Index side_count() const { return static_cast<Index>(sides_.size()); }
 
+  /// If the start is near the last solution, the points that surrounded that are a good bundle.
+  /// Stores them, moved along with it, and returns their number.
+  Index keep_active_points(const Vector<T>& start) {
+    if (start.size() != centre_.size()) return 0;
+    if ((start - centre_).norm() > T(1e-2) * (1 + centre_.norm())) return 0;
+    Index count = 0;
+    if (kept_.rows() != start.size() || kept_.cols() < master_.size())
+      kept_.resize(start.size(), master_.capacity());
+    for_each_active_cut([&](ConstRef<T> point, Index /*row*/, T /*weight*/) {
+      kept_.col(count++) = point + (start - centre_);
+    });
+    return count;
+  }
+
+  void cut_at_kept_points(const ConvexProgram<T>& program, Index count) {
+    for (Index j = 0; j < count; ++j) {
+      trial_ = kept_.col(j);
+      program.project(trial_);
+      if (evaluate(program)) add_cuts(program);
+    }
+  }
+
   bool start(const ConvexProgram<T>& program, const ProgramScales<T>& scales,
              const Vector<T>& point) {
     const Index rows = program.rows();
@@ -88,7 +112,6 @@ class Bundle {
     set_.rows.clear();
     program.describe(set_);
     bound_ = -infinity<T>;
-    weight_ = scales.objective / (T(detail::neighbourhood) * (1 + centre_.norm()));
 
     trial_ = centre_;
     const bool finite = evaluate(program);
@@ -103,52 +126,36 @@ class Bundle {
         request.max_iterations > 0 ? request.max_iterations : 1000 + 200 * centre_.size();
     const T far = request.divergence * (1 + detail::max_abs(centre_));
     const T tolerance = std::max(request.tolerance, 16 * machine_epsilon<T>);
-    T least_predicted = infinity<T>;
-    T gap = infinity<T>;
-    for (int idle = 0, nulls = 0; solution.iterations < limit && idle < 12; ++solution.iterations) {
+    const T first_step = T(detail::neighbourhood) * (1 + centre_.norm());
+    detail::BundleProgress<T> progress(scales.objective / first_step, tolerance, centre_.size());
+    for (;; ++solution.iterations) {
       const T length = 1 + centre_.norm();
-      if (!master_.solve(weight_, tolerance * length)) return ConvexStatus::Infeasible;
-      if (!detail::all_finite(master_.step()) || request.deadline.passed()) break;
+      const T unit = scales.objective * length;
+      if (!master_.solve(progress.weight(), tolerance * length)) return ConvexStatus::Infeasible;
+      if (!detail::all_finite(master_.step())) return ConvexStatus::Inaccurate;
       const T noise = set_prices(length);
       const T slope = master_.aggregate().norm();
       const T predicted = merit(at_centre_) - model_merit();
       const bool feasible = violation(scales) <= tolerance * length;
-      const T unit = scales.objective * length;
-      gap = feasible ? (merit(at_centre_) - bound_) / unit : infinity<T>;
-      solution.residual = std::max(slope, std::sqrt(weight_ * std::max(predicted, T(0))));
+      solution.residual = std::max(slope, std::sqrt(progress.weight() * std::max(predicted, T(0))));
       if (feasible && solution.residual <= request.residual) return ConvexStatus::Solved;
 
-      // Near a smooth minimum the value's error is the square of the point's.
-      const bool flat = predicted <= tolerance * tolerance * unit + noise;
-      if (flat && gap <= tolerance + noise / unit) return ConvexStatus::Solved;
-      // The cuts only prove a minimum once they surround it, which longer steps bring about.
-      if (flat && feasible) weight_ /= 4;
-      idle = predicted < least_predicted && !flat ? 0 : idle + 1;
-      least_predicted = std::min(least_predicted, predicted);
+      const T gap = feasible ? merit(at_centre_) - bound_ : infinity<T>;
+      const bool goes_on =
+          progress.goes_on({predicted / unit, slope * length / unit, gap / unit, noise / unit});
+      if (!goes_on || solution.iterations >= limit || request.deadline.passed()) {
+        return progress.solved() ? ConvexStatus::Solved : ConvexStatus::Inaccurate;
+      }
 
       trial_ = centre_ + master_.step();
-      if (cut_off_by_set(program)) {
-        least_predicted = infinity<T>;
-        continue;
-      }
+      if (cut_off_by_set(program)) continue;
       if (!evaluate(program) || !add_cuts(program)) {
-        weight_ *= 10;
-        continue;
-      }
-      const T ratio = (merit(at_centre_) - merit(at_trial_) + noise) / (predicted + noise);
-      const T interpolated = 2 * weight_ * (1 - ratio);
-      if (ratio >= T(0.1) && !(flat && feasible && merit(at_trial_) >= merit(at_centre_))) {
+        progress.shorten_steps();
+      } else if (progress.is_serious((merit(at_centre_) - merit(at_trial_)) / unit)) {
         move_centre();
         if (detail::max_abs(centre_) > far) return ConvexStatus::Unbounded;
-        if (ratio > T(0.5) && !flat) weight_ = std::max(interpolated, weight_ / 10);
-        nulls = 0;
-        if (!flat) least_predicted = infinity<T>;
-      } else if (ratio < -3 && ++nulls >= 2 && predicted > 100 * noise) {
-        weight_ = std::min(interpolated, 4 * weight_);
-        nulls = 0;
       }
     }
-    return gap <= tolerance ? ConvexStatus::Solved : ConvexStatus::Inaccurate;
   }
 
   /// Prices the violations above their multipliers and sets the bound. Returns the merit's
@@ -278,7 +285,8 @@ class Bundle {
   Vector<T> values_, least_, most_, unit_;
   Vector<T> at_centre_, at_trial_;  // the value of each side
   T value_ = 0, bound_ = 0;
-  T weight_ = 0;  // of the proximal term
+  Matrix<T> kept_;
+
   Index set_cuts_ = 0;
 };
 

@@ -28,7 +28,7 @@ class BundleMaster {
     T multiplier = 0;
     Index idle = 0;  ///< The number of solves since it was last active.
     bool active = false;
-    bool waived = false;  ///< It contradicts the others, but only by rounding.
+    bool waived = false;  ///< It failed to enter, so only rounding violates it.
   };
 
   /// Empties the bundle, and leaves group 0, whose cap is 1.
@@ -80,14 +80,14 @@ class BundleMaster {
   bool solve(T weight, T slack) {
     for (Cut& cut : cuts_) cut.waived = false;
     const Index limit = 50 + 5 * size();
-    for (Index pivots = 0;; ++pivots) {
+    for (Index pivots = 0, entered = zero_cut;; ++pivots) {
       settle(weight);
+      if (entered != zero_cut && !cuts_[entered].active) cuts_[entered].waived = true;
       const auto [entering, excess] = most_violated();
       if (excess == 0 || pivots == limit) break;
-      if (!enter(entering) && entering.cut != zero_cut) {
-        if (excess > slack * cuts_[entering.cut].norm) return false;
-        cuts_[entering.cut].waived = true;
-      }
+      entered = entering.cut;
+      if (!enter(entering) && entered != zero_cut && excess > slack * cuts_[entered].norm)
+        return false;
     }
     for (Cut& cut : cuts_) {
       cut.idle = cut.active ? 0 : cut.idle + 1;
@@ -103,6 +103,7 @@ class BundleMaster {
   }
 
   [[nodiscard]] Index size() const { return static_cast<Index>(cuts_.size()); }
+  [[nodiscard]] Index capacity() const { return slopes_.cols(); }
   [[nodiscard]] const Cut& cut(Index j) const { return cuts_[j]; }
   [[nodiscard]] auto point(Index j) const { return points_.col(j); }
   [[nodiscard]] const Vector<T>& step() const { return step_; }

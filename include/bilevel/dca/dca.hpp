@@ -71,11 +71,13 @@ class DcProgramLoop : public DcLoop<typename Program::Scalar> {
     certificate = {.suboptimality = 0, .tolerance = this->options().tolerance};
     const T allowed = this->options().epsilon_decay < 1 ? 0 : subproblem_.epsilon();
     certificate.violation = std::max(program_->constraint(x()) - allowed, T(0)) / unit_;
+    // The set is not empty, so a back end that says so has failed.
+    if (reason == Status::UpperInfeasible) return Status::BackEndFailed;
     if (reason != Status::Converged) return reason;
     this->terms().centre = x();
     if (!subproblem_.linearise()) return Status::NotFinite;
     auto&& trusted = trusted_back_end<DefaultDcBackEnd<Program>>(solver_);
-    certificate.stationarity = this->remaining_decrease(trusted, subproblem_);
+    certificate.stationarity = this->stationarity(trusted, subproblem_);
     return certificate.passed() ? Status::Converged : Status::Stalled;
   }
 

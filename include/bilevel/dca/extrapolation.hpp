@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "bilevel/core/types.hpp"
@@ -28,7 +29,15 @@ class Extrapolation {
     seen_ = fits_from_ = 0;
     radius_ = 0;
     length_ = 0;
+    remaining_.fill(infinity<T>);
     jump_.setZero();
+  }
+
+  /// Restarts, with a first jump that the caller foresees.
+  void restart_towards(const Vector<T>& target, const Vector<T>& z, const Vector<T>& root) {
+    restart();
+    jump_ = target - z;
+    length_ = jump_.cwiseProduct(root).norm();
   }
 
   /// Keeps the momentum, but forgets the residuals, which were weighted by the old metric.
@@ -47,13 +56,16 @@ class Extrapolation {
     residual_ = rest_;
     if (seen_++ == 0) {
       jump_.setZero();
+      length_ = 0;
       return;
     }
     radius_ = std::max({radius_, retreated_ ? 0 : growth * length_, growth * residual_.norm()});
     retreated_ = false;
-    if (!fit(root)) jump_ *= jump_.cwiseProduct(root).dot(residual_) > 0 ? coasting : 0;
+    const bool fitted = fit(root);
+    if (!fitted) jump_ *= jump_.cwiseProduct(root).dot(residual_) > 0 ? coasting : 0;
     length_ = jump_.cwiseProduct(root).norm();
     if (!std::isfinite(length_)) return restart();
+    remaining_ = {fitted || length_ == 0 ? length_ : infinity<T>, remaining_[0], remaining_[1]};
     if (length_ > radius_) {
       jump_ *= radius_ / length_;
       length_ = radius_;
@@ -62,7 +74,7 @@ class Extrapolation {
 
   /// Learns that the last proposal failed: a long one is shortened once, and then given up.
   void retreat() {
-    const bool retry = !retreated_ && length_ > 4 * residual_.norm();
+    const bool retry = seen_ > 0 && !retreated_ && length_ > 4 * residual_.norm();
     radius_ = length_ / 4;
     length_ = retry ? radius_ : 0;
     jump_ *= retry ? T(0.25) : T(0);
@@ -71,6 +83,8 @@ class Extrapolation {
   }
 
   [[nodiscard]] bool moves() const { return length_ > 0; }
+  /// How far the fixed point is, by the last three fits; infinite while the iterate drifts.
+  [[nodiscard]] T remaining() const { return *std::ranges::max_element(remaining_); }
   /// From the last accepted iterate to the next centre.
   [[nodiscard]] const Vector<T>& jump() const { return jump_; }
 
@@ -118,6 +132,7 @@ class Extrapolation {
   Vector<T> jump_, image_, residual_, rest_;
   Index seen_ = 0, fits_from_ = 0;
   T radius_ = 0, length_ = 0;
+  std::array<T, 3> remaining_{};
   bool retreated_ = false;
 };
 

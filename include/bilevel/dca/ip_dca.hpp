@@ -117,7 +117,7 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   std::optional<Status> linearise() override {
     const Vector<T>& centre = subproblem_.centre();
     solve_lower(detail::unwrap(lower_solver_), centre,
-                this->iterations() > 0 && centre == this->iterate());
+                this->has_moved() && centre == this->iterate());
     return write_linearisation();
   }
 
@@ -141,13 +141,18 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   bool rises_above_value() {
     const LowerSolution<T>& now = lower();
     if (now.status != ConvexStatus::Solved) return false;
-    const T value = std::max(now.value, now.bound);
+    // A row that holds only to the tolerance lowers the value by as much times its multiplier.
+    const T slack = 100 * this->exact_request().tolerance * (1 + now.point.norm());
+    const bool priced = now.multipliers.size() == oracle().nz;
+    const T value = std::max(now.value, now.bound) +
+                    (priced ? slack * now.multipliers.cwiseAbs().dot(lower_scales_->rows) : 0);
     bool rises = false;
     if (!std::isnan(last_.value)) {
       const auto move = lower_x() - last_.x;
       const T forward = last_.subgradient.dot(move);
       const T backward = -now.subgradient.dot(move);
-      const T rise = std::max(last_.bound + forward - value, now.bound + backward - last_.value);
+      const T rise = std::max(last_.bound + forward - value,
+                              std::min(now.value, now.bound) + backward - last_.value);
       const T accuracy = std::max(default_tolerance<T>, 100 * this->exact_request().tolerance);
       rises = rise > subproblem_.convexification() / 2 * move.squaredNorm() +
                          std::sqrt(accuracy) * (std::abs(forward) + std::abs(backward)) +
@@ -156,7 +161,7 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
     }
     last_.x = lower_x();
     last_.subgradient = now.subgradient;
-    last_.bound = now.bound;
+    last_.bound = std::min(now.value, now.bound);
     last_.value = value;
     last_.unit = lower_unit_;
     return rises;
@@ -182,50 +187,90 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
                         100 * machine_epsilon<T> * std::abs(truth.value);
   }
 
-  [[nodiscard]] Vector<T> point_with_multipliers() const {
-    const bool known = lower().multipliers.size() == oracle().nz;
-    return oracle().join(x(), y(), known ? lower().multipliers : Vector<T>::Zero(oracle().nz));
+  std::optional<Status> finish_early([[maybe_unused]] Result<T>& result) override {
+    if constexpr (smooth_finish) {
+      // Newton's method is cheap to try on a small problem, and must start nearer on a large one.
+      const bool near = detail::is_small(oracle())
+                            ? this->violation() <= T(1e-2)
+                            : this->violation() + subproblem_.epsilon() / lower_unit_ <= T(1e-4);
+      if (!this->options().refine || !near) return std::nullopt;
+      solve_lower(detail::unwrap(lower_solver_), this->iterate(), true);
+      if (rises_above_value()) return Status::LowerNotJointlyConvex;
+      if (refine(result, false)) return Status::Converged;
+    }
+    return std::nullopt;
   }
 
-  bool finish_early(Result<T>& result) override {
-    if constexpr (smooth_finish) {
-      const T near = detail::is_small(oracle()) ? T(1e-2) : T(1e-4);
-      if (!this->options().refine || this->violation() > near) return false;
-      const Vector<T> point = point_with_multipliers();
-      detail::PieceSearch<T> search(oracle(), point, this->options().tolerance,
-                                    this->exact_request().deadline);
-      search.finish(point);
-      if (!search.best().converged()) return false;
-      result = search.best();
-      return true;
+  /// Replaces the result by a certified solution from Newton's method, unless that is worse than
+  /// the refit at the iterate's x, which `lower()` holds.
+  bool refine(Result<T>& result, bool last_chance) {
+    const Oracle<T>& o = oracle();
+    const bool known = lower().multipliers.size() == o.nz;
+    const Vector<T> point = o.join(x(), y(), known ? lower().multipliers : Vector<T>::Zero(o.nz));
+    const T tolerance = this->options().tolerance;
+    detail::PieceSearch<T> search(o, point, tolerance, this->exact_request().deadline);
+    search.finish(point);
+    const bool widen = this->options().escape && detail::is_small(o);
+    if (widen && (last_chance || search.best().converged())) search.escape(point);
+    if (!search.best().converged()) return false;
+    if (value_->solved()) {
+      const Vector<T> refit = o.join(x(), lower().point, o.z(point));
+      Vector<T> rows(o.upper_row_count);
+      o.upper_rows(refit, rows);
+      const T margin = std::sqrt(tolerance) / 10 * this->measured_unit();
+      const bool beaten = o.upper_value(refit) + margin < search.best().upper_value;
+      if (beaten && (rows.array() <= 0).all()) return false;
     }
-    return false;
+    result = search.best();
+    return true;
   }
 
   Status conclude(Status reason, Result<T>& result) override {
     auto&& lower_solver = detail::trusted_back_end<DefaultLowerBackEnd<P>>(lower_solver_);
     subproblem_.terms().centre = this->iterate();
     value_->start_from(y());
-    solve_lower(lower_solver, this->iterate(), this->iterations() > 0);
+    solve_lower(lower_solver, this->iterate(), this->has_moved());
     const std::optional<Status> failure = write_linearisation();
     result.certificate = {.tolerance = this->options().tolerance};
+    const bool open = reason == Status::Converged || reason == Status::Stalled;
+    if constexpr (smooth_finish) {
+      const bool tries = open && this->options().refine && failure != Status::LowerNotJointlyConvex;
+      if (tries && refine(result, true)) return Status::Converged;
+    }
     if (reason == Status::Converged && !failure) {
-      if (finish_early(result)) return Status::Converged;
       auto&& solver = detail::trusted_back_end<DefaultSubproblemBackEnd<P>>(subproblem_solver_);
-      result.certificate.stationarity = this->remaining_decrease(solver, subproblem_);
+      result.certificate.stationarity = this->stationarity(solver, subproblem_);
     }
     const Status found =
         detail::certify_by_values<T>(oracle(), x(), y(), lower(), value_->error(), result);
-    if (reason == Status::UpperInfeasible && found == Status::LowerInfeasible) {
-      return lower_is_ever_feasible() ? reason : found;
+    if (found == Status::Converged) try_limit_of_path(lower_solver, result);
+    if (open) return failure.value_or(found);
+    if (reason == Status::UpperInfeasible) {
+      if (!lower_is_ever_feasible()) return Status::LowerInfeasible;
+      return problem_->upper_row_count() > 0 ? reason : Status::BackEndFailed;
     }
-    const bool open = reason == Status::Converged || reason == Status::Stalled;
-    return open ? failure.value_or(found) : reason;
+    const bool blames_lower = reason == Status::LowerInfeasible || reason == Status::LowerUnbounded;
+    return blames_lower && value_->solved() ? Status::BackEndFailed : reason;
+  }
+
+  /// The penalty leaves an error of 1 / beta in x, which the limit of the path mostly removes. It
+  /// replaces the certified result if it is feasible and better.
+  template <class Solver>
+  void try_limit_of_path(Solver& solver, Result<T>& result) {
+    Vector<T> z = this->limit_of_path();
+    if (z == this->iterate()) return;
+    subproblem_.project(z);
+    solve_lower(solver, z, false);
+    Result<T> better = result;
+    const Status status = detail::certify_by_values<T>(oracle(), lower_x(), z.tail(y().size()),
+                                                       lower(), value_->error(), better);
+    if (status == Status::Converged && better.upper_value < result.upper_value)
+      result = std::move(better);
   }
 
   /// Whether g and h can be met at all, once G is left out.
   bool lower_is_ever_feasible() {
-    if (problem_->upper_row_count() == 0) return false;
+    if (value_->solved()) return true;
     BilevelSubproblem<P> relaxed = subproblem_;
     relaxed.keep_lower_rows_only();
     ConvexSolution<T> solution{.point = this->iterate()};

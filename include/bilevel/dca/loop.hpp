@@ -11,7 +11,9 @@
 #include "bilevel/core/result.hpp"
 #include "bilevel/dca/extrapolation.hpp"
 #include "bilevel/dca/options.hpp"
+#include "bilevel/dca/predictors.hpp"
 #include "bilevel/dca/schedule.hpp"
+#include "bilevel/dca/step_check.hpp"
 #include "bilevel/dca/subproblem.hpp"
 
 namespace bilevel::detail {
@@ -30,13 +32,15 @@ class DcLoop {
     require(monitor_.has_value(), "step() needs a call of start() first");
     if (ended_) return false;
     if (const auto limit = monitor_->limit(iterations_)) return end(*limit);
+    const bool probing = probe_.take();
     if (const auto failure = choose_centre_and_linearise()) return end(*failure);
     const auto failure = solve_inexactly();
     ++iterations_;
     if (failure && !survive(*failure)) return false;
-    const bool accepted = !failure && accept_if_better();
+    const bool accepted = !failure && accept_if_better(probing);
     if (monitor_->stop_requested([&] { return progress(); })) return end(Status::Stopped);
-    return !accepted || test_and_update();
+    if (!accepted && probing) return test_and_update(false);
+    return !accepted || test_and_update(true);
   }
 
   /// The outcome once the run has ended.
@@ -83,15 +87,16 @@ class DcLoop {
   /// Fills the result's point, value and certificate. Returns the status that fits a run that ended
   /// with `reason`, which is Converged if the stopping test holds.
   virtual Status conclude(Status reason, Result<T>& result) = 0;
-  /// May fill the result by a shortcut before the penalty is raised; true if that certifies.
-  virtual bool finish_early(Result<T>& /*result*/) { return false; }
+  /// May end the run before the penalty is raised. With Converged it has filled the result.
+  virtual std::optional<Status> finish_early(Result<T>& /*result*/) { return std::nullopt; }
 
   void begin(Vector<T> z0) {
     const Index size = z0.size();
     monitor_.emplace(*options_);
+    deadline_ = monitor_->deadline();
     result_ = {};
     iterations_ = inner_iterations_ = 0;
-    ended_ = restoring_ = scheduled_ = false;
+    ended_ = stage_tried_ = restoring_ = scheduled_ = moved_ = false;
     z_ = std::move(z0);
     terms() = {.centre = z_,
                .metric = {},
@@ -103,6 +108,8 @@ class DcLoop {
     set_metric(options_->metric.size() > 0 ? options_->metric : Vector<T>::Ones(size));
     values_.resize(program().rows());
     solution_ = {};
+    path_.clear();
+    probe_ = {};
     current_ = {.objective = objective(z_), .correction = program().penalised() ? infinity<T> : 0};
     if (!std::isfinite(current_.objective)) end(Status::NotFinite);
   }
@@ -113,56 +120,42 @@ class DcLoop {
     return result_;
   }
 
+  /// True once the iterate is the solution of a subproblem.
+  [[nodiscard]] bool has_moved() const { return moved_; }
   [[nodiscard]] const Vector<T>& iterate() const { return z_; }
+  /// Where the iterates seem to head as the penalty grows without bound.
+  const Vector<T>& limit_of_path() { return path_.predict(z_, terms().beta, infinity<T>); }
   [[nodiscard]] SubproblemTerms<T>& terms() { return program().terms(); }
-  [[nodiscard]] const DcUnits<T>& units() const { return schedule_.units(); }
+  /// The objective's typical change near the iterate, whatever scale the options give.
+  [[nodiscard]] T measured_unit() const { return scales_.objective * (1 + z_.norm()); }
 
   [[nodiscard]] ConvexRequest<T> exact_request() const {
-    const T derived = std::max(options_->tolerance / 10'000, 8 * machine_epsilon<T>);
+    const T derived =
+        std::max(options_->tolerance / (z_.size() <= 150 ? 10'000 : 100), 8 * machine_epsilon<T>);
     return {.tolerance = options_->inner_tolerance > 0 ? options_->inner_tolerance : derived,
-            .deadline = monitor_->deadline()};
+            .deadline = deadline_};
   }
 
-  /// What one more step from the iterate would gain, by a back end that is trusted and with the
-  /// linearisation already there. Times 1 + beta it estimates the fall of the objective that is
-  /// left.
+  /// The certificate's stationarity, once the subproblem is centred at the iterate.
   template <class Solver, class Subproblem>
-  T remaining_decrease(Solver& solver, const Subproblem& subproblem) {
-    if (!solve_again(solver, subproblem)) return infinity<T>;
-    const T residual =
-        solution_.status == ConvexStatus::Solved ? 0 : solution_.residual / scales_.objective;
-    const T gain = model(z_) - model(solution_.point) - rounding();
-    return std::max((1 + schedule_.beta()) * gain / measured_unit(), residual * residual);
+  T stationarity(Solver& trusted, const Subproblem& subproblem) {
+    return StepCheck<T>(trusted, subproblem, scaled_request(), z_, rounding())
+        .stationarity(schedule_.beta());
   }
 
   /// Whether the iterate is as good on its subproblem as the inexactness condition asked.
   template <class Solver>
   bool step_checks_out(Solver trusted) {
-    if (!solve_again(trusted, program())) return true;
-    const T best = model(solution_.point);
-    const T distance = (solution_.point - z_).norm();
-    const T allowed = 10 * asked_residual_ * (1 + z_.norm() + distance) + rounding() +
-                      std::sqrt(options_->tolerance) / 10 * measured_unit();
-    return std::abs(model(z_) - best) <= allowed;
+    return StepCheck<T>(trusted, program(), scaled_request(), z_, rounding())
+        .agrees(asked_residual_, options_->tolerance);
   }
 
  private:
-  template <class Solver, class Subproblem>
-  bool solve_again(Solver& solver, const Subproblem& subproblem) {
+  [[nodiscard]] ConvexRequest<T> scaled_request() const {
     ConvexRequest<T> request = exact_request();
     request.scales = &scales_;
-    solution_.point = z_;
-    solver.solve(subproblem, request, solution_);
-    return usable(solution_, z_.size());
+    return request;
   }
-
-  /// The subproblem's objective, with its penalty.
-  T model(const Vector<T>& z) {
-    const T value = program().evaluate(z, values_);
-    return value + (program().penalised() ? terms().beta * std::max(last_row(), T(0)) : 0);
-  }
-
-  [[nodiscard]] T measured_unit() const { return scales_.objective * (1 + z_.norm()); }
 
   /// The parts of F + beta max{g1 - h1 - epsilon, 0} at a point.
   struct Merit {
@@ -171,6 +164,7 @@ class DcLoop {
     T correction = 0;  ///< The multipliers' price for an inexact solution's other rows.
   };
 
+  [[nodiscard]] const DcUnits<T>& units() const { return schedule_.units(); }
   [[nodiscard]] T last_row() const { return values_[values_.size() - 1]; }
   T excess(const Merit& at) { return std::max(at.constraint - terms().epsilon, T(0)); }
   T total(const Merit& at) { return at.objective + at.correction + terms().beta * excess(at); }
@@ -226,8 +220,7 @@ class DcLoop {
   }
 
   std::optional<Status> solve_inexactly() {
-    ConvexRequest<T> request = exact_request();
-    request.scales = &scales_;
+    ConvexRequest<T> request = scaled_request();
     if (!restoring_) {
       request.residual =
           schedule_.allowed_residual(iterations_) * units().objective / units().length;
@@ -241,6 +234,11 @@ class DcLoop {
     solve_subproblem(request, solution_);
     terms().beta = beta;
     inner_iterations_ += solution_.iterations;
+    // All subproblems share one feasible set, so only the first can show that it is empty.
+    if (solution_.status == ConvexStatus::Infeasible && moved_) {
+      solution_.status = ConvexStatus::Inaccurate;
+    }
+
     if (usable(solution_, z_.size())) return evaluate_candidate();
     solution_.multipliers.resize(0);
     if (solution_.status == ConvexStatus::Infeasible) return Status::UpperInfeasible;
@@ -274,8 +272,10 @@ class DcLoop {
   }
 
   /// The safeguard: a step from an extrapolated centre must not raise the merit.
-  bool accept_if_better() {
-    const bool rises = total(candidate_) > total(current_) + rounding();
+  bool accept_if_better(bool probing) {
+    const T margin =
+        probing ? -options_->tolerance / 100 * measured_unit() - rounding() : rounding();
+    const bool rises = total(candidate_) > total(current_) + margin;
     if (rises && extrapolation_.moves()) {
       extrapolation_.retreat();
       return false;
@@ -286,6 +286,7 @@ class DcLoop {
       candidate_ = current_;
     }
     z_.swap(solution_.point);
+    moved_ = true;
     current_ = candidate_;
     if (restoring_) {
       current_.correction = infinity<T>;
@@ -301,25 +302,57 @@ class DcLoop {
   }
 
   /// The stopping test and the penalty update.
-  bool test_and_update() {
+  bool test_and_update(bool has_step) {
     if (norm(z_) > 10 * measured_at_.norm) return follow_growth();
-    const bool stationary = schedule_.stationary();
-    if (!stationary && !schedule_.settled()) return true;
-    if ((stationary || schedule_.by_certificate()) && !back_ends_check_out(true)) {
-      return end(Status::BackEndFailed);
+    if (deadline_.passed()) return end(Status::TimeLimit);
+    const bool stationary = schedule_.stationary(terms());
+    if (!stationary && !schedule_.settled(terms())) return true;
+    const bool first_time = schedule_.by_certificate() && !std::exchange(stage_tried_, true);
+    if (stationary || first_time) {
+      if (!back_ends_check_out(has_step)) return end(Status::BackEndFailed);
+      const auto outcome = first_time ? finish_early(result_) : std::nullopt;
+      if (outcome) return outcome == Status::Converged ? close(*outcome) : end(*outcome);
     }
-    if (stationary && schedule_.feasible(terms())) {
-      const Status status = conclude(Status::Converged, result_);
-      if (status != Status::Stalled || !schedule_.sharpen()) return close(status);
-      extrapolation_.restart();
-      measure_units();
-    } else {
-      if (schedule_.by_certificate() && finish_early(result_)) return close(Status::Converged);
-      if (!schedule_.tighten(terms())) return !stationary || end(Status::Stalled);
-      schedule_.begin_stage();
-      if (options_->penalty_growth > 1) extrapolation_.restart();
-      if (schedule_.by_certificate()) measure_units();
+    if (stationary && schedule_.feasible(terms())) return look_across_kink() || try_to_stop();
+    if (stationary) return next_stage() || end(Status::Stalled);
+    const bool foresees =
+        schedule_.by_certificate() && options_->extrapolate && options_->memory > 0;
+    if (!foresees || schedule_.arrived(terms(), extrapolation_.remaining() / norm(z_)))
+      next_stage();
+    return true;
+  }
+
+  bool look_across_kink() {
+    const T root = std::sqrt(options_->tolerance);
+    Vector<T>& centre = terms().centre;
+    const bool looks = options_->extrapolate && schedule_.by_certificate() &&
+                       probe_.propose(z_, value(), root / 100 * measured_unit(), root / 30, centre);
+    if (looks) extrapolation_.restart_towards(centre, z_, root_metric_);
+    return looks;
+  }
+
+  /// Ends the run, unless the certificate fails and a sharper stopping test may yet pass it.
+  bool try_to_stop() {
+    const Status status = conclude(Status::Converged, result_);
+    if (status != Status::Stalled || !schedule_.sharpen(result_.certificate, terms()))
+      return close(status);
+    extrapolation_.restart();
+    measure_units();
+    return true;
+  }
+
+  /// Raises beta and lowers epsilon; false if neither may change.
+  bool next_stage() {
+    const T beta = terms().beta;
+    if (!schedule_.tighten(terms())) return false;
+    schedule_.begin_stage();
+    stage_tried_ = false;
+    if (options_->penalty_growth > 1 && options_->extrapolate) {
+      extrapolation_.restart_towards(path_.predict(z_, beta, terms().beta), z_, root_metric_);
+      // The first stages are too far from the limit to predict it.
+      if (violation() < T(1e-2) && terms().beta > beta) path_.record(z_, beta);
     }
+    if (schedule_.by_certificate()) measure_units();
     return true;
   }
 
@@ -335,13 +368,17 @@ class DcLoop {
   }
 
   bool end(Status reason) {
+    // The result needs a last lower-level solve, even when the time is up.
+    deadline_ = Deadline(std::max({deadline_.remaining(), options_->time_limit / 4, 0.1}));
     const bool doubted = reason == Status::LowerNotJointlyConvex && !back_ends_check_out(false);
     return close(conclude(doubted ? Status::BackEndFailed : reason, result_));
   }
 
   bool close(Status status) {
     ended_ = true;
-    result_.end_with(status);
+    const bool by_slides = status == Status::Stalled && !schedule_.by_certificate();
+    result_.end_with(
+        status, by_slides ? "It ended by Stopping::StepAndViolation, which asks for less." : "");
     result_.penalty = terms().beta;
     result_.iterations = iterations_;
     result_.seconds = monitor_->seconds();
@@ -350,8 +387,11 @@ class DcLoop {
 
   std::unique_ptr<const IpDcaOptions<T>> options_;
   std::optional<Monitor<T>> monitor_;
+  Deadline deadline_;  // for the back ends
   DcSchedule<T> schedule_;
   Extrapolation<T> extrapolation_;
+  PenaltyPath<T> path_;
+  KinkProbe<T> probe_;
   ProgramScales<T> scales_;
   ConvexSolution<T> solution_;
   Result<T> result_;
@@ -362,7 +402,7 @@ class DcLoop {
   } measured_at_;
   T start_norm_ = 1, asked_residual_ = 0;
   Index iterations_ = 0, inner_iterations_ = 0;
-  bool ended_ = false, restoring_ = false, scheduled_ = false;
+  bool ended_ = false, stage_tried_ = false, restoring_ = false, scheduled_ = false, moved_ = false;
 };
 
 }  // namespace bilevel::detail

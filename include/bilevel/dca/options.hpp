@@ -32,10 +32,12 @@ struct IpDcaOptions {
   T penalty = 1;  ///< The first beta. A raise makes it penalty_growth * beta + penalty_step.
   T penalty_growth = 10;
   T penalty_step = 0;
+  /// A raise may wait this many steps for the extrapolation to see the iterates arrive.
+  Index patience = 50;
   T max_penalty = std::same_as<T, float> ? T(1e5) : T(1e10);
   T proximal_weight = T(1e-2);  ///< rho.
-  T epsilon = T(1e-4);          ///< The first relaxation of the constraint f - V <= 0.
-  T epsilon_decay = T(1e-2);    ///< Its factor whenever the iterates settle; 1 keeps it.
+  T epsilon = T(1e-2);          ///< The first relaxation of the constraint f - V <= 0.
+  T epsilon_decay = 0;          ///< Its factor whenever the iterates settle; 1 keeps it.
   /// Adds convexification / 2 |x|^2 to f, which changes no lower-level solution.
   T convexification = 0;
 
@@ -46,6 +48,8 @@ struct IpDcaOptions {
   Stopping stopping = Stopping::Certificate;
   /// Finishes a smooth bilevel program by Newton's method on its optimality conditions.
   bool refine = true;
+  /// Then searches the other smooth pieces of a small one for a better local solution.
+  bool escape = true;
 
   std::optional<T> objective_scale{};
   std::optional<T> constraint_scale{};
@@ -83,6 +87,7 @@ void check_options(const IpDcaOptions<T>& options) {
   require_positive("penalty", options.penalty);
   require_finite_from("penalty_growth", options.penalty_growth, 1);
   require_finite_from("penalty_step", options.penalty_step, 0);
+  require_at_least("patience", static_cast<double>(options.patience), 0);
   require_at_least("max_penalty", options.max_penalty, options.penalty);
   require_finite_from("proximal_weight", options.proximal_weight, 0);
   require_finite_from("epsilon", options.epsilon, 0);

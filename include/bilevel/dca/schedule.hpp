@@ -28,6 +28,8 @@ class DcSchedule {
     rho_ = options.proximal_weight;
     beta_ = penalised ? options.penalty : 0;
     goal_ = options.tolerance;
+    feasibility_ = by_certificate() ? goal_ / 10 : goal_;
+    attempts_ = 0;
     step_ = 1;
     violation_ = infinity<T>;
     rescale(units, terms);
@@ -45,7 +47,7 @@ class DcSchedule {
 
   void begin_stage() {
     best_merit_ = shortest_step_ = infinity<T>;
-    idle_ = 0;
+    idle_ = stage_steps_ = 0;
   }
 
   /// Learns of an accepted step. It is idle if neither the merit nor the step is a new low.
@@ -54,6 +56,7 @@ class DcSchedule {
     idle_ = gain > goal_ / 100 || step < T(0.9) * shortest_step_ ? 0 : idle_ + 1;
     best_merit_ = std::min(best_merit_, merit);
     shortest_step_ = std::min(shortest_step_, step);
+    ++stage_steps_;
     step_ = step;
     violation_ = violation;
   }
@@ -67,32 +70,48 @@ class DcSchedule {
   }
 
   /// The linearised -beta V acts as a proximal term, so a step is about the gradient over 1 + beta.
-  [[nodiscard]] bool stationary() const {
-    return (by_certificate() ? 1 + beta_ : 1) * step_ < goal_ || idle_ >= 5;
+  [[nodiscard]] bool stationary(const SubproblemTerms<T>& terms) const {
+    if (idle_ >= 5) return true;
+    if (!by_certificate()) return step_ < goal_;
+    // The penalty leaves an error of about the violation's root, so more accuracy would be lost.
+    const T bias = feasible(terms)
+                       ? std::sqrt(std::min(violation_, feasibility_)) * goal_ / options_->tolerance
+                       : 0;
+    return (1 + beta_) * step_ < std::max(goal_, bias);
   }
 
   [[nodiscard]] bool feasible(const SubproblemTerms<T>& terms) const {
-    if (!by_certificate()) return violation_ < goal_;
-    const T relaxation = options_->epsilon_decay < 1 ? terms.epsilon / units_.constraint : 0;
-    return violation_ + relaxation <= goal_ / 10;
+    if (!by_certificate()) return violation_ < feasibility_;
+    return gap(terms) <= reachable(terms);
   }
 
   /// The slides' test for a raise: max{beta, 1 / t} < 1 / step.
-  [[nodiscard]] bool settled() const { return beta_ * step_ < 1 && step_ < violation_; }
+  [[nodiscard]] bool settled(const SubproblemTerms<T>& terms) const {
+    return beta_ * step_ < 1 && step_ < gap(terms);
+  }
+
+  /// A higher penalty slows the iterates down, so they should first get as near to their limit as
+  /// that is to feasibility.
+  [[nodiscard]] bool arrived(const SubproblemTerms<T>& terms, T remaining) const {
+    return remaining <= std::sqrt(gap(terms)) || stage_steps_ >= options_->patience;
+  }
 
   /// Raises beta if it leaves a violation, and lowers epsilon. False if neither may change.
   bool tighten(SubproblemTerms<T>& terms) {
     const T epsilon = terms.epsilon;
     terms.epsilon *= options_->epsilon_decay;
-    if (options_->epsilon_decay < 1 && terms.epsilon < goal_ / 10 * units_.constraint)
+    if (options_->epsilon_decay < 1 && terms.epsilon < feasibility_ * units_.constraint)
       terms.epsilon = 0;
-    const bool violated = violation_ > (by_certificate() ? goal_ / 10 : 0);
-    return (violated && raise_penalty(terms)) || terms.epsilon < epsilon;
+    const bool violated = violation_ > (by_certificate() ? reachable(terms) : 0);
+    // A violation falls like 1 / beta^2 or faster, and a needlessly large beta costs accuracy.
+    const T enough = by_certificate() ? 2 * std::sqrt(violation_ / reachable(terms)) : infinity<T>;
+    return (violated && raise_penalty(terms, enough)) || terms.epsilon < epsilon;
   }
 
-  bool raise_penalty(SubproblemTerms<T>& terms) {
-    const T raised =
-        std::min(options_->penalty_growth * beta_ + options_->penalty_step, options_->max_penalty);
+  bool raise_penalty(SubproblemTerms<T>& terms, T largest_factor = infinity<T>) {
+    const T raised = std::min(
+        std::min(options_->penalty_growth, largest_factor) * beta_ + options_->penalty_step,
+        options_->max_penalty);
     if (terms.beta == 0 || raised <= beta_) return false;
     beta_ = raised;
     terms.beta = beta_ * units_.objective / units_.constraint;
@@ -100,10 +119,18 @@ class DcSchedule {
   }
 
   /// After a certificate that fails: asks for more, unless it has already done so often.
-  bool sharpen() {
+  bool sharpen(const Certificate<T>& failed, SubproblemTerms<T>& terms) {
+    const bool far = failed.stationarity > std::sqrt(failed.tolerance);
+    if (far || !failed.feasible()) {
+      feasibility_ /= 100;
+    } else if (beta_ > clearest_penalty(terms)) {
+      const T factor = clearest_penalty(terms) / beta_;
+      beta_ *= factor;
+      terms.beta *= factor;
+    }
     goal_ /= 10;
     begin_stage();
-    return by_certificate() && goal_ > options_->tolerance / 5000;
+    return by_certificate() && ++attempts_ < 5;
   }
 
   [[nodiscard]] bool by_certificate() const { return options_->stopping == Stopping::Certificate; }
@@ -113,12 +140,31 @@ class DcSchedule {
   [[nodiscard]] T violation() const { return violation_; }
 
  private:
+  /// The violation, and the part of epsilon that is still to go.
+  [[nodiscard]] T gap(const SubproblemTerms<T>& terms) const {
+    return violation_ + (options_->epsilon_decay < 1 ? terms.epsilon / units_.constraint : 0);
+  }
+
+  /// A higher penalty would magnify the constraint's rounding until it hides the objective's slope.
+  [[nodiscard]] T clearest_penalty(const SubproblemTerms<T>& terms) const {
+    const T rounding =
+        4 * machine_epsilon<T> * std::abs(terms.constraint_value) / units_.constraint;
+    return std::sqrt(std::sqrt(options_->tolerance) / 2 / rounding);
+  }
+
+  /// The violation to aim at. Where rounding limits the penalty, the final refit makes up the rest.
+  [[nodiscard]] T reachable(const SubproblemTerms<T>& terms) const {
+    const T room = 2 * beta_ / clearest_penalty(terms);
+    return std::clamp(violation_ * room * room, feasibility_, 100 * feasibility_);
+  }
+
   const IpDcaOptions<T>* options_ = nullptr;
   DcUnits<T> units_;
-  T beta_ = 0, rho_ = 0, goal_ = 0;
+  T beta_ = 0, rho_ = 0;
+  T goal_ = 0, feasibility_ = 0;  // for the step, and for the violation
   T step_ = 0, violation_ = 0;
   T best_merit_ = 0, shortest_step_ = 0;
-  int idle_ = 0;
+  int idle_ = 0, stage_steps_ = 0, attempts_ = 0;
 };
 
 }  // namespace bilevel::detail

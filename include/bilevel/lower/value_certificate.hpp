@@ -73,6 +73,8 @@ Status certify_by_values(const Oracle<T>& o, ConstRef<T> x, ConstRef<T> y,
   result.y = o.y(point);
   result.upper_value = o.upper_value(point);
   if (!std::isfinite(result.upper_value)) return Status::NotFinite;
+  if (certificate.suboptimality > std::sqrt(certificate.tolerance))
+    result.upper_value = not_a_number<T>;
   if (certificate.passed()) return Status::Converged;
   const T upper = row_violation<T>(upper_rows, scales.upper_rows, upper_rows.size(), reach);
   return upper > std::sqrt(certificate.tolerance) ? Status::UpperInfeasible : Status::Stalled;

@@ -21,7 +21,7 @@ concept ConvexFunction = requires(const detail::Unwrapped<Functor>& g, ConstRef<
 /// A program owns its parts; give one through std::ref to share it. `Absent{}` stands for an h that
 /// is zero.
 template <class G0, class H0, class G1 = Absent, class H1 = Absent, class Set = Free>
-class DcProgram : detail::Parts<DcProgram, G0, H0, G1, H1, Set> {
+class DcProgram : public detail::Parts<DcProgram, G0, H0, G1, H1, Set> {
   using Base = typename DcProgram::Parts;
 
  public:
