@@ -168,10 +168,23 @@ TEST_CASE("select_svm solves degenerate data") {
   }
 }
 
+TEST_CASE("Empty columns change nothing in select_svm") {
+  const auto data = sample();
+  SparseRows<double> hashed(data.rows(), 600'000);
+  for (Index j = 0; j < data.rows(); ++j) {
+    for (Index i = 0; i < 6; ++i) hashed.insert(j, 100'000 * i + 7) = data.features(j, i);
+  }
+  const auto model = select_svm(data.features, data.response);
+  const auto wide = select_svm(hashed, data.response);
+  CHECK(wide.validation_error == model.validation_error);
+  CHECK(wide.hyperparameters.w_bar[200'007] == model.hyperparameters.w_bar[2]);
+  CHECK(wide.predict(hashed) == model.predict(data.features));
+}
+
 TEST_CASE("With no feature that varies, select_svm predicts the larger class") {
   V labels = V::Ones(12);
   labels.head(4).setZero();
-  const auto model = select_svm(M(M::Ones(12, 2)), labels, {.folds = 2});
+  const auto model = select_svm(M(M::Constant(12, 2, GENERATE(0.0, 1.0))), labels, {.folds = 2});
   CHECK(model.converged());
   CHECK(model.selected_features().empty());
   CHECK(model.intercept == Approx(1));
@@ -191,6 +204,7 @@ TEST_CASE("select_svm names the caller's mistakes") {
   CHECK_REJECTS(select_svm(a, b, {.w_max = not_a_number<double>}), "w_max");
   CHECK_REJECTS(select_svm(a, b, {.threads = -1}), "threads");
   CHECK_REJECTS(select_svm(a, b, {.tolerance = 0}), "tolerance");
+  changed.col(0).setZero();
   changed.col(1) *= 1e200;
   CHECK_REJECTS(select_svm(changed, b), "column 1");
   changed(2, 0) = not_a_number<double>;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bilevel/data/labels.hpp"
+#include "bilevel/data/used_columns.hpp"
 #include "bilevel/models/svm/options.hpp"
 #include "bilevel/models/svm/search.hpp"
 
@@ -44,16 +45,14 @@ bool fit_final_svm(const SvmFolds<Work>& data, Vector<Work> x, const Vector<Work
 }
 
 template <Real T, Real Work>
-SvmHyperparameters<T> svm_hyperparameters(const SvmFolds<Work>& data, const Vector<Work>& x,
-                                          T w_max) {
-  const SvmHyperparameters<Work> found = data.from_x(x);
-  return {static_cast<T>(found.lambda), found.w_bar.template cast<T>().cwiseMin(w_max)};
-}
-
-template <Real T, Real Work>
-void search_svm(const SvmFolds<Work>& data, const SvmOptions<T>& options, const Monitor<T>& monitor,
-                SvmModel<T>& model) {
+void search_svm(const SvmFolds<Work>& data, const UsedColumns& used, const SvmOptions<T>& options,
+                const Monitor<T>& monitor, SvmModel<T>& model) {
   if (const auto limit = monitor.limit(0)) return model.end_with(*limit);
+  const auto hyperparameters = [&](const Vector<Work>& x) -> SvmHyperparameters<T> {
+    const auto [lambda, w_bar] = data.from_x(x);
+    return {static_cast<T>(lambda),
+            used.expand<T>(w_bar.template cast<T>().cwiseMin(options.w_max))};
+  };
   SvmSearch<Work> search(data, options.w_max, options.tolerance, options.threads,
                          monitor.deadline());
   Vector<T> shown;
@@ -62,8 +61,8 @@ void search_svm(const SvmFolds<Work>& data, const SvmOptions<T>& options, const 
     ++model.iterations;
     const bool stop = monitor.stop_requested([&]() -> Progress<T> {
       if (best.x.size() > 0) {
-        const SvmHyperparameters<T> at = svm_hyperparameters(data, best.x, options.w_max);
-        shown.resize(best.x.size());
+        const SvmHyperparameters<T> at = hyperparameters(best.x);
+        shown.resize(at.w_bar.size() + 1);
         shown << at.lambda, at.w_bar;
       }
       return {model.iterations, monitor.seconds(), T(best.error), T(violation),
@@ -74,13 +73,15 @@ void search_svm(const SvmFolds<Work>& data, const SvmOptions<T>& options, const 
 
   const auto best = search.finish();
   if (best.x.size() == 0) return;
-  model.hyperparameters = svm_hyperparameters(data, best.x, options.w_max);
+  model.hyperparameters = hyperparameters(best.x);
   model.validation_error = static_cast<T>(best.error);
   model.plain_validation_error = static_cast<T>(search.plain_error());
   if (!fit_final_svm(data, best.x, best.y, options.threads, model) || !best.solved) {
     model.end_with(Status::BackEndFailed, "The last fits did not reach their accuracy.");
   }
-  model.coefficients = model.coefficients.cwiseMin(model.hyperparameters.w_bar)
+  // Undoing the scaling can round a weight to just beyond its bound.
+  model.coefficients = used.expand(model.coefficients)
+                           .cwiseMin(model.hyperparameters.w_bar)
                            .cwiseMax(-model.hyperparameters.w_bar);
 }
 
@@ -108,8 +109,11 @@ SvmModel<T> select_svm(const Features& features, const Eigen::MatrixBase<Labels>
   model.classes = find_classes(values);
   const Vector<Work> signs = model.classes->encode(values).template cast<Work>();
   std::vector<Split> splits = make_stratified_splits(options, signs);
-  const SvmFolds<Work> data(detail::nonzero_rows<Work>(features), signs, std::move(splits));
-  detail::search_svm(data, options, monitor, model);
+  SparseRows<Work> rows = detail::nonzero_rows<Work>(features);
+  const detail::UsedColumns used(rows);
+  const SvmFolds<Work> data(rows, signs, std::move(splits), used.kept());
+  SparseRows<Work>().swap(rows);  // The folds hold their own copy.
+  detail::search_svm(data, used, options, monitor, model);
   model.seconds = monitor.seconds();
   return model;
 }

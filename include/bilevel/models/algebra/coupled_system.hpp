@@ -17,9 +17,10 @@ namespace bilevel::detail {
 /// matrix with a column for each fold and a last one for x.
 ///
 /// The folds are factored apart, and eliminated into the Schur complement
-/// D - sum_t E_t H_t^-1 E_t on the columns where some E_t is not zero. That is a diagonal plus a
-/// low rank if the folds have few weighted rows, and is then solved in the smaller dimension too.
-/// Where both dimensions are large, conjugate gradients take over and memory stays linear.
+/// D - sum_t E_t H_t^-1 E_t on the columns where some E_t is not zero. If all folds together have
+/// fewer weighted rows A than that, the system is P + sigma A' C A with a P that is easy to invert,
+/// and Woodbury's formula solves it in the rows. Where both dimensions are large, conjugate
+/// gradients take over and memory stays linear.
 template <Real T>
 class CoupledSystem {
  public:
@@ -33,7 +34,7 @@ class CoupledSystem {
     work_.resize(n_, count_ + 1);
     place_.resize(n_);
     coupled_.reserve(n_);
-    for (Vector<T>* v : {&pivots_, &packed_, &reduced_}) v->resize(n_);
+    for (Vector<T>* v : {&pivots_, &packed_}) v->resize(n_);
   }
 
   /// To be filled before factor(): each fold's p, then D; and each fold's E.
@@ -55,10 +56,12 @@ class CoupledSystem {
       largest = std::max(largest, fold.by_rows ? fold.gram->weighted_rows() : n_);
     }
     const Index size = std::ssize(coupled_);
-    low_rank_ = all_by_rows && rank < size;
-    iterative_ = largest > direct_limit_ || (low_rank_ ? rank : size) > 2 * direct_limit_ ||
-                 rank * size > 16 * direct_limit_ * direct_limit_;
-    if (iterative_) return prepare_iteration();
+    method_ = all_by_rows && rank < size ? Method::Rows : Method::Schur;
+    if (largest > direct_limit_ || (method_ == Method::Rows ? rank : size) > 2 * direct_limit_) {
+      method_ = Method::Iterative;
+      return prepare_arrows();
+    }
+    if (method_ == Method::Rows) return factor_rows(rank);
     roots_.reshape(size, rank);
     parallel_for(count_, threads_, [&](Index t) { factor_fold(t); });
     factor_schur_complement();
@@ -66,7 +69,8 @@ class CoupledSystem {
 
   /// Overwrites (g, h) with (y, x).
   void solve(Matrix<T>& v) {
-    if (iterative_) return iterate(v);
+    if (method_ == Method::Iterative) return iterate(v);
+    if (method_ == Method::Rows) return solve_by_rows(v);
     auto x = v.col(count_);
     const int threads = n_ > 80 ? threads_ : 1;
     if (!coupled_.empty()) {
@@ -82,15 +86,18 @@ class CoupledSystem {
   }
 
   /// False if solve() only approximates.
-  [[nodiscard]] bool direct() const { return !iterative_; }
+  [[nodiscard]] bool direct() const { return method_ != Method::Iterative; }
 
  private:
+  enum class Method { Schur, Rows, Iterative };
+
   struct Fold {
     GramSystem<T>* gram;
     std::vector<Index> coupled{};
     bool by_rows = false;
-    Index offset = 0;  ///< Of its columns in `roots_`.
+    Index offset = 0;  ///< Of its weighted rows among those of all folds.
     MatrixBuffer<T> root{}, inverse{};
+    Vector<T> scaled_row{};  ///< Zero between uses.
   };
 
   void list_coupled_columns() {
@@ -131,15 +138,6 @@ class CoupledSystem {
     }
     pivots_ = pivots_.cwiseMax(machine_epsilon<T> * diagonal_.col(count_));
     MatrixRef<T> w = roots_.view();
-    if (low_rank_) {
-      for (Index k = 0; k < w.rows(); ++k) packed_[k] = 1 / std::sqrt(pivots_[coupled_[k]]);
-      w.array().colwise() *= packed_.head(w.rows()).array();
-      schur_.factor(w.cols(), [&](MatrixRef<T> s) {
-        s.setIdentity();
-        add_inner_products<T>(s, 1, w);
-      });
-      return;
-    }
     schur_.factor(w.rows(), [&](MatrixRef<T> s) {
       s.setZero();
       for (Index k = 0; k < w.rows(); ++k) s(k, k) = pivots_[coupled_[k]];
@@ -161,40 +159,87 @@ class CoupledSystem {
   }
 
   void solve_schur_complement(Ref<T> x) {
-    const auto w = roots_.view();
-    auto packed = packed_.head(w.rows());
-    const auto unit = [&](Index k) { return low_rank_ ? std::sqrt(pivots_[coupled_[k]]) : T(1); };
-    for (Index k = 0; k < w.rows(); ++k) packed[k] = x[coupled_[k]] / unit(k);
-    if (low_rank_) {
-      for (Index k = 0; k < w.cols(); ++k) reduced_[k] = w.col(k).dot(packed);
-      schur_.solve(reduced_.head(w.cols()));
-      for (Index k = 0; k < w.cols(); ++k) packed -= reduced_[k] * w.col(k);
-    } else {
-      schur_.solve(packed);
-    }
+    const Index size = std::ssize(coupled_);
+    for (Index k = 0; k < size; ++k) packed_[k] = x[coupled_[k]];
+    schur_.solve(packed_.head(size));
     x.array() /= pivots_.array();
-    for (Index k = 0; k < w.rows(); ++k) x[coupled_[k]] = packed[k] / unit(k);
+    for (Index k = 0; k < size; ++k) x[coupled_[k]] = packed_[k];
   }
 
-  /// The preconditioner is the system with each H_t cut down to its diagonal.
-  void prepare_iteration() {
-    jacobi_ = diagonal_;
-    for (Index t = 0; t < count_; ++t) {
-      folds_[t].gram->add_diagonal(sigma_, jacobi_.col(t).data());
-      jacobi_.col(count_).array() -= cross_.col(t).array().square() / jacobi_.col(t).array();
+  /// Factors diag(1 / (sigma c)) + A P^-1 A'.
+  void factor_rows(Index rank) {
+    prepare_arrows();
+    for (Fold& fold : folds_) fold.gram->list_weighted_rows();
+    work_.leftCols(count_) = cross_.cwiseQuotient(arrows_.leftCols(count_));
+    schur_.factor(rank, [&](MatrixRef<T> kernel) {
+      parallel_for(count_, threads_, [&](Index s) { fill_kernel(s, kernel); });
+    });
+  }
+
+  /// The kernel's columns of fold s. Block (t, s) of P^-1 is diagonal.
+  void fill_kernel(Index s, MatrixRef<T> kernel) {
+    const GramSystem<T>& own = *folds_[s].gram;
+    const RowStore<T>& store = own.store();
+    Vector<T>& scaled = folds_[s].scaled_row;
+    scaled.setZero(n_);
+    for (Index b = 0; b < own.weighted_rows(); ++b) {
+      const Index column = folds_[s].offset + b;
+      for (Index t = s; t < count_; ++t) {
+        store.for_each(own.row(b), [&](Index i, T value) {
+          const T through_x = work_(i, s) * work_(i, t) / arrows_(i, count_);
+          scaled[i] = value * (t == s ? through_x + 1 / arrows_(i, s) : through_x);
+        });
+        const GramSystem<T>& other = *folds_[t].gram;
+        for (Index a = t == s ? b : 0; a < other.weighted_rows(); ++a) {
+          kernel(folds_[t].offset + a, column) = other.store().dot(other.row(a), scaled.data());
+        }
+      }
+      kernel(column, column) += 1 / (sigma_ * own.weight(b));
+      store.for_each(own.row(b), [&](Index i, T /*value*/) { scaled[i] = 0; });
     }
-    jacobi_.col(count_) = jacobi_.col(count_).cwiseMax(machine_epsilon<T> * diagonal_.col(count_));
   }
 
-  void precondition(const Matrix<T>& v, Matrix<T>& out) const {
+  void solve_by_rows(Matrix<T>& v) {
+    const auto for_each_row = [&](const auto& visit) {
+      for (Index t = 0; t < count_; ++t) {
+        const GramSystem<T>& gram = *folds_[t].gram;
+        for (Index k = 0; k < gram.weighted_rows(); ++k) {
+          visit(gram.store(), gram.row(k), t, packed_[folds_[t].offset + k]);
+        }
+      }
+    };
+    solve_arrows(v, work_);
+    for_each_row([&](const RowStore<T>& store, Index row, Index t, T& entry) {
+      entry = store.dot(row, work_.col(t).data());
+    });
+    schur_.solve(packed_.head(schur_.lower().rows()));
+    work_ = v;
+    for_each_row([&](const RowStore<T>& store, Index row, Index t, T entry) {
+      store.add_to(row, -entry, work_.col(t).data());
+    });
+    solve_arrows(work_, v);
+  }
+
+  /// With each H_t cut down to a diagonal, the system falls into an arrow-shaped block per column.
+  /// That is P, and with the rows' share of the diagonal it preconditions conjugate gradients.
+  void prepare_arrows() {
+    arrows_ = diagonal_;
+    for (Index t = 0; t < count_; ++t) {
+      if (method_ == Method::Iterative) folds_[t].gram->add_diagonal(sigma_, arrows_.col(t).data());
+      arrows_.col(count_).array() -= cross_.col(t).array().square() / arrows_.col(t).array();
+    }
+    arrows_.col(count_) = arrows_.col(count_).cwiseMax(machine_epsilon<T> * diagonal_.col(count_));
+  }
+
+  void solve_arrows(const Matrix<T>& v, Matrix<T>& out) const {
     auto x = out.col(count_).array();
     x = v.col(count_);
     for (Index t = 0; t < count_; ++t) {
-      x -= cross_.col(t).array() * v.col(t).array() / jacobi_.col(t).array();
+      x -= cross_.col(t).array() * v.col(t).array() / arrows_.col(t).array();
     }
-    x /= jacobi_.col(count_).array();
+    x /= arrows_.col(count_).array();
     for (Index t = 0; t < count_; ++t) {
-      out.col(t) = (v.col(t).array() - cross_.col(t).array() * x) / jacobi_.col(t).array();
+      out.col(t) = (v.col(t).array() - cross_.col(t).array() * x) / arrows_.col(t).array();
     }
   }
 
@@ -214,7 +259,7 @@ class CoupledSystem {
     constexpr T reduction = T(1e-6);  // Of the squared residual.
     residual_ = v;
     v.setZero();
-    precondition(residual_, work_);
+    solve_arrows(residual_, work_);
     search_ = work_;
     T size = residual_.cwiseProduct(work_).sum();
     const T target = reduction * size;
@@ -224,7 +269,7 @@ class CoupledSystem {
       if (!(curvature > 0)) return;
       v += (size / curvature) * search_;
       residual_ -= (size / curvature) * work_;
-      precondition(residual_, work_);
+      solve_arrows(residual_, work_);
       const T previous = std::exchange(size, residual_.cwiseProduct(work_).sum());
       search_ = work_ + (size / previous) * search_;
     }
@@ -232,14 +277,14 @@ class CoupledSystem {
 
   Index n_, count_, direct_limit_;
   std::vector<Fold> folds_;
-  Matrix<T> diagonal_, cross_, work_, jacobi_, residual_, search_;
+  Matrix<T> diagonal_, cross_, work_, arrows_, residual_, search_;
   std::vector<Index> coupled_, place_;  ///< The coupled columns, and each one's place among them.
-  Vector<T> pivots_, packed_, reduced_;
+  Vector<T> pivots_, packed_;
   MatrixBuffer<T> roots_;
-  Cholesky<T> schur_;
+  Cholesky<T> schur_;  ///< Of the Schur complement, or of the kernel of all folds' rows.
   T sigma_ = 1;
   int threads_ = 1;
-  bool low_rank_ = false, iterative_ = false;
+  Method method_ = Method::Schur;
 };
 
 }  // namespace bilevel::detail

@@ -53,6 +53,15 @@ class GramSystem {
   /// True if the next factorisation is of K.
   [[nodiscard]] bool by_rows() const { return columns() > 32 && 2 * weighted_ < columns(); }
 
+  /// Numbers the weighted rows from zero, for row() and weight(), until a weight changes.
+  void list_weighted_rows() {
+    sum_current_ = false;
+    drop_unweighted();
+  }
+  [[nodiscard]] Index row(Index k) const { return rows_[active_[k]]; }
+  [[nodiscard]] T weight(Index k) const { return weights_[active_[k]]; }
+  [[nodiscard]] const RowStore<T>& store() const { return *store_; }
+
   /// `last` lists, in rising order, the columns that inverse_root() is to cover.
   void factor(ConstRef<T> diagonal, T sigma, std::span<const Index> last = {}) {
     diagonal_ = diagonal;
@@ -115,8 +124,6 @@ class GramSystem {
   }
 
  private:
-  [[nodiscard]] Index row(Index k) const { return rows_[active_[k]]; }
-
   /// Takes the slots without weight off the list. They must not be in the sum.
   void drop_unweighted() {
     std::erase_if(active_, [&](Index slot) {
@@ -171,15 +178,14 @@ class GramSystem {
   }
 
   void factor_rows(T sigma) {
-    sum_current_ = false;
-    drop_unweighted();
+    list_weighted_rows();
     factored_rows_ = weighted_;
     work_.setZero();
     cholesky_.factor(weighted_, [&](MatrixRef<T> kernel) {
       for (Index b = 0; b < weighted_; ++b) {
         store_->for_each(row(b), [&](Index i, T value) { work_[i] = value / diagonal_[i]; });
         for (Index a = b; a < weighted_; ++a) kernel(a, b) = store_->dot(row(a), work_.data());
-        kernel(b, b) += 1 / (sigma * weights_[active_[b]]);
+        kernel(b, b) += 1 / (sigma * weight(b));
         store_->for_each(row(b), [&](Index i, T /*value*/) { work_[i] = 0; });
       }
     });

@@ -28,14 +28,17 @@ struct SvmHyperparameters {
 template <Real T = double>
 class SvmFolds {
  public:
-  /// `signs` are the labels as -1 and +1. Each split trains on both classes.
-  SvmFolds(const SparseRows<T>& features, Vector<T> signs, std::vector<Split> splits)
+  /// `signs` are the labels as -1 and +1. Each split trains on both classes. `column_numbers`
+  /// are for messages, if the caller knows the columns by other numbers.
+  SvmFolds(const SparseRows<T>& features, Vector<T> signs, std::vector<Split> splits,
+           std::span<const Index> column_numbers = {})
       : store_(features, {.signs = signs}), signs_(std::move(signs)), splits_(std::move(splits)) {
     constexpr double widest = 1e60;
     const Vector<T>& spread = store_.spread();
     for (Index i = 0; i < spread.size(); ++i) {
       detail::require(spread[i] == 0 || (spread[i] >= 1 / widest && spread[i] <= widest), "column ",
-                      i, " of features has a standard deviation of ", spread[i],
+                      column_numbers.empty() ? i : column_numbers[i],
+                      " of features has a standard deviation of ", spread[i],
                       ", but the SVM needs one between ", 1 / widest, " and ", widest);
     }
     const auto varying = static_cast<T>((spread.array() > 0).count());

@@ -107,7 +107,7 @@ class HingeNewton {
       const bool settled = (!switched_ && step_ > T(0.5) && system_.direct()) ||
                            decrement <= T(1e-3) * sigma_ * request.tolerance * request.tolerance;
       // Rockafellar's test: the minimisation's error is small beside the multipliers' step.
-      if (!settled && (accurate || decrement > 0.3 * squared_change())) continue;
+      if (!settled && (accurate || decrement > T(0.3) * squared_change())) continue;
       const bool done = settled && (accurate || (request.gap > 0 && gap() <= request.gap));
       for (HingeRows<T>& part : parts_) part.accept_forces();
       bounds_.accept_forces();
@@ -118,6 +118,8 @@ class HingeNewton {
   }
 
  private:
+  static constexpr T largest_sigma = T(1e7);
+
   std::vector<GramSystem<T>*> add_folds(const RowStore<T>& store, std::span<const Split> splits) {
     std::vector<GramSystem<T>*> pointers;
     grams_.reserve(splits.size());
@@ -156,10 +158,10 @@ class HingeNewton {
   void start(int threads) {
     threads_ = worth_threads() ? thread_count(threads) : 1;
     steps_ = 0;
-    sigma_ = warm_ ? 10 : 1;
+    sigma_ = warm_ ? 10 : 1;  // The band is 1 / sigma of a margin wide.
     warm_ = true;
     stiffness_ = (train_rows_ + program_.validation_weights.mean() * validation_rows_) /
-                 static_cast<T>(count_) * 0.25;
+                 static_cast<T>(count_) / 4;
     for (GramSystem<T>& gram : grams_) gram.clear_weights();
     for_each_part([&](HingeRows<T>& part) {
       part.start(u_.col(part.fold()).data(), program_.validation_weights[part.fold()], sigma_);
@@ -212,7 +214,7 @@ class HingeNewton {
     Matrix<T>& diagonal = system_.diagonal();
     diagonal = program_.proximal;
     // Nothing else holds an intercept, or a bound, when no row near it has curvature.
-    const T damping = 1e-4 * std::min(program_.ridge.minCoeff() / mu_, sigma_);
+    const T damping = T(1e-4) * std::min(program_.ridge.minCoeff() / mu_, sigma_);
     diagonal.row(n_).array() += damping;
     diagonal.col(count_).array() += damping;
     for (Index t = 0; t < count_; ++t) diagonal.col(t).head(n_) += program_.ridge / mu_;
@@ -271,7 +273,7 @@ class HingeNewton {
   /// direction is the Newton step for the band as it was.
   void raise_penalty() {
     differentiate();
-    sigma_ = std::min(3 * sigma_, 1e7);
+    sigma_ = std::min(3 * sigma_, largest_sigma);
     d_ = gradient_;
     for (const auto& part : parts_) part.add_band_gradient(sigma_, d_.col(part.fold()).data());
     bounds_.add_band_gradient(tau(), d_);

@@ -12,8 +12,10 @@ namespace bilevel {
 
 template <Real T = double>
 struct SvmOptions {
-  T tolerance = T(1e-3);       ///< Of iP-DCA's certificate. The refits are exact whatever it is.
-  Index max_iterations = 500;  ///< Values of lambda scanned, plus steps of iP-DCA.
+  /// Of iP-DCA's certificate, and up to 50 times this if a fold has under four rows per feature.
+  /// The refits are exact whatever it is.
+  T tolerance = T(1e-3);
+  Index max_iterations = 500;            ///< Values of lambda scanned, plus steps of iP-DCA.
   double time_limit = infinity<double>;  ///< On the search; the final fits come after it.
   /// They see the best refit error so far as `upper_value`, and its (lambda, w_bar) as `x`.
   Callbacks<T> callbacks{};

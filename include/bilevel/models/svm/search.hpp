@@ -84,26 +84,38 @@ class SvmSearch {
             solution_.status == ConvexStatus::Solved};
   }
 
-  /// Tries powers of ten, from a mu at which the ridge term holds the widest feature's weight near
-  /// zero, until even the narrowest feature no longer feels it.
+  /// Solves the SVM with the loosest bounds, and keeps it if it is the best so far.
+  Refit try_mu(T mu) {
+    largest_[0] = mu;
+    Refit tried = refit(largest_, {.tolerance = accuracy_, .deadline = deadline_});
+    if (tried.solved && tried.error < best_.error - accuracy_ / 10) best_ = tried;
+    return tried;
+  }
+
+  /// Tries powers of ten, up from a mu at which the ridge term outweighs the hinges until even the
+  /// narrowest feature no longer feels it. Then it goes down for as long as the least is the best.
   std::optional<Status> scan(const Observer& observe) {
     const T rows = data_->training_rows() / static_cast<T>(data_->folds());
-    const T widest = data_->ridge().cwiseInverse().sum();
+    const T row_norm = std::sqrt(data_->ridge().cwiseInverse().sum());
     const T narrowest = 1 / data_->ridge().maxCoeff();
-    Vector<T> x = largest_;
+    const auto report = [&] { return observe(best_, 0, not_a_number<T>, 0); };
+    least_mu_ = std::pow(T(10), std::floor(std::log10(1 / (rows * row_norm))));
     Vector<T> previous;
-    least_mu_ = std::pow(T(10), std::floor(std::log10(1 / (rows * std::sqrt(widest)))));
-    for (x[0] = least_mu_;; x[0] *= 10) {
-      Refit tried = refit(x, {.tolerance = accuracy_, .deadline = deadline_});
+    for (T mu = least_mu_;; mu *= 10) {
+      const Refit tried = try_mu(mu);
+      if (const auto end = report()) return end;
       const T change = previous.size() > 0 ? max_abs(tried.y - previous) : infinity<T>;
-      const bool separated = solution_.value - SvmTrainingLoss<T>{data_}.penalty(x, tried.y) < 1;
       const bool unmoved = change <= 10 * accuracy_ * largest_weight(tried);
+      const T hinges = solution_.value - SvmTrainingLoss<T>{data_}.penalty(tried.x, tried.y);
+      const T slack = mu * narrowest;
+      if (slack >= 1000 || (unmoved && (hinges < 1 || slack >= 1))) break;
       previous = tried.y;
-      if (tried.solved && tried.error < best_.error - accuracy_ / 10) best_ = std::move(tried);
-      if (const auto end = observe(best_, 0, not_a_number<T>, 0)) return end;
-      const T slack = x[0] * narrowest;
-      if (slack >= 1000 || (unmoved && (separated || slack >= 1))) return std::nullopt;
     }
+    while (best_.solved && best_.x[0] == least_mu_) {
+      try_mu(least_mu_ /= 10);
+      if (const auto end = report()) return end;
+    }
+    return std::nullopt;
   }
 
   /// Bounds far above the plain SVM's weights restrict nothing.
@@ -112,40 +124,44 @@ class SvmSearch {
     best_.x.tail(n_) = largest_.tail(n_);
   }
 
+  /// Below one, a fold has fewer than four rows for each bound. The bounds then fit the noise of
+  /// the validation rows, so the search starts closer to the plain SVM and ends sooner.
+  [[nodiscard]] T support() const {
+    return data_->training_rows() / static_cast<T>(4 * data_->folds() * n_);
+  }
+
   /// In these units a penalty of one weighs a row as much in validation as in all its training.
   [[nodiscard]] IpDcaOptions<T> dca_options(T mu) const {
     // Refits gain little once the steps are short, so a long unit of length moves on to the next
     // penalty early. The certificate does not depend on it.
     const T length = 40 * std::hypot(T(1), plain_.y.norm());
-    IpDcaOptions<T> options{.tolerance = tolerance_,
-                            .max_iterations = std::numeric_limits<Index>::max(),
-                            .time_limit = std::max(deadline_.remaining(), 0.0),
-                            .penalty = 3,
-                            .penalty_growth = 2,
-                            .proximal_weight = T(1e-3) * length * length,
-                            .epsilon = 0,
-                            .inner_tolerance = accuracy_,
-                            .memory = 0,
-                            .objective_scale = T(1),
-                            .constraint_scale = data_->training_rows(),
-                            .length_scale = length,
-                            .relative_step = false,
-                            .metric = Vector<T>::Ones((data_->folds() + 1) * (n_ + 1))};
+    IpDcaOptions<T> options{
+        .tolerance = tolerance_ * std::clamp(1 / (support() * support()), T(1), T(50)),
+        .max_iterations = std::numeric_limits<Index>::max(),
+        .time_limit = std::max(deadline_.remaining(), 0.0),
+        .penalty = 3,
+        .penalty_growth = 2,
+        .proximal_weight = T(1e-3) * length * length,
+        .epsilon = 0,
+        .inner_tolerance = accuracy_,
+        .memory = 0,
+        .objective_scale = T(1),
+        .constraint_scale = data_->training_rows(),
+        .length_scale = length,
+        .relative_step = false,
+        .metric = Vector<T>::Ones((data_->folds() + 1) * (n_ + 1))};
     options.metric[0] = T(1e-3) / (mu * mu);  // mu moves the solution far less than a bound does.
     return options;
   }
 
   /// V is flat in a bound that no fold reaches, and iP-DCA would never move it. So each bound
-  /// starts where every fold reaches it, and mu may grow as the bounds take over the ridge term's
-  /// work. But bounds are fitted to the validation rows: with few rows for each, both would
-  /// overfit.
+  /// starts where every fold reaches it, or at least one. mu may grow as the bounds take over.
   [[nodiscard]] Vector<T> first_x() const {
-    const T support = data_->training_rows() / static_cast<T>(4 * data_->folds() * n_);
     Vector<T> x(n_ + 1);
-    x[0] = plain_.x[0] * std::clamp(support * support, T(1), T(100));
+    x[0] = plain_.x[0] * std::clamp(support() * support(), T(1), T(100));
     for (Index i = 0; i < n_; ++i) {
       const auto reached = weights(plain_).row(i);
-      x[i + 1] = support >= 1 ? reached.cwiseAbs().minCoeff() : reached.cwiseAbs().maxCoeff();
+      x[i + 1] = support() >= 1 ? reached.cwiseAbs().minCoeff() : reached.cwiseAbs().maxCoeff();
     }
     return x;
   }
