@@ -72,6 +72,20 @@ TEST_CASE("The lasso gives the same answer for sparse, float and rescaled data")
   CHECK(scaled.coefficients.isApprox(1e21 * dense.coefficients, 1e-3));
 }
 
+TEST_CASE("Empty columns among hashed features change nothing") {
+  const Data data = draw(40, 8, 9);
+  bilevel::SparseRows<double> wide(40, 80'000);
+  for (Index i = 0; i < 40; ++i) {
+    for (Index j = 0; j < 8; ++j) wide.insert(i, 10'000 * j + 7) = data.features(i, j);
+  }
+  const auto narrow = select_lasso(data.features, data.response, {.per_feature = true});
+  const auto model = select_lasso(wide, data.response, {.per_feature = true});
+  CHECK(model.predict(wide).isApprox(narrow.predict(data.features)));
+  REQUIRE(model.hyperparameters.feature_lambda.size() == 80'000);
+  CHECK(model.hyperparameters.feature_lambda[30'007] ==
+        Approx(narrow.hyperparameters.feature_lambda[3]));
+}
+
 TEST_CASE("The lasso solves awkward data") {
   Data data = draw(80, 10, 6);
   const double plain = select_lasso(data.features, data.response).validation_error;

@@ -120,6 +120,7 @@ TEST_CASE("The sparse group lasso solves awkward data") {
     data.features.col(4) *= 1e5;
     data.features.col(10) *= 1e6;
   }
+  SECTION("a whole group of zero columns") { data.features.middleCols(6, 3).setZero(); }
   SECTION("a constant response") {
     data.response.fill(-4);
     bound = 0;
@@ -132,6 +133,17 @@ TEST_CASE("The sparse group lasso solves awkward data") {
   CHECK(model.validation_error <= bound);
   CHECK(model.hyperparameters.group_lambda.allFinite());
   CHECK(violation(data, penalties_of(model, groups), model.coefficients, model.intercept) < 1e-8);
+}
+
+TEST_CASE("The sparse group lasso stays clear of interpolation where features far outnumber rows") {
+  const Data data = bilevel::generate_group_regression({.rows = 100, .features = 600});
+  const Groups groups = Groups::consecutive(600, 5);
+  const Options options{.splits = {bilevel::holdout_split(50, 50)}};
+  const Model model = select_sparse_group_lasso(data.features, data.response, groups, options);
+  const Data train = take_rows(data, options.splits[0].train);
+  CHECK(model.converged());
+  CHECK(model.test_error(train.features, train.response) > 1e-3 * model.validation_error);
+  CHECK(violation(train, penalties_of(model, groups), model.coefficients, model.intercept) < 1e-8);
 }
 
 TEST_CASE("Groups must cover the features") {

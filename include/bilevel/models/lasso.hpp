@@ -44,13 +44,13 @@ struct LassoModel : LinearModel<T> {
 namespace detail {
 
 template <Real T>
-LassoModel<T> select_lasso(const Design<Precise<T>>& design, const LassoOptions<T>& options,
+LassoModel<T> select_lasso(const RegressionData<T>& data, const LassoOptions<T>& options,
                            const Monitor<T>& monitor) {
   using W = Precise<T>;
-  const Index features = design.columns();
-  Selection<T> selection(design, options, monitor);
+  const Index features = data.design().columns();
+  Selection<T> selection(data, options, monitor);
   Search<W>& search = selection.search();
-  StartSearch<W> start(selection.folds(), monitor.deadline(), 1e-5);
+  StartSearch<W> start(selection.folds(), 1e-5, 1e-3);
   start.scan_lasso(1.15);
   Status status = selection.improve(
       start.best(), [&] { return search_perspective<W>(search, options.tolerance); });
@@ -70,7 +70,8 @@ LassoModel<T> select_lasso(const Design<Precise<T>>& design, const LassoOptions<
   LassoModel<T> model;
   const Vector<T> penalties = selection.finish(status, model);
   model.hyperparameters.lambda = static_cast<T>(lambda);
-  if (options.per_feature) model.hyperparameters.feature_lambda = penalties.head(features);
+  if (options.per_feature)
+    model.hyperparameters.feature_lambda = penalties.head(penalties.size() - 1);
   return model;
 }
 
@@ -83,9 +84,9 @@ LassoModel<T> select_lasso(const Features& features, std::type_identity_t<ConstR
                            const LassoOptions<std::type_identity_t<T>>& options = {}) {
   detail::check_regression_options(options);
   const Monitor<T> monitor(options);
-  const auto design = detail::make_design<Features, T>(
-      features, response, Groups::consecutive(features.cols(), 1), options.intercept);
-  return detail::select_lasso(design, options, monitor);
+  const detail::RegressionData<T> data(features, response, Groups::consecutive(features.cols(), 1),
+                                       options.intercept);
+  return detail::select_lasso(data, options, monitor);
 }
 
 }  // namespace bilevel

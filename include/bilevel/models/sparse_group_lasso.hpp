@@ -46,13 +46,14 @@ struct SparseGroupLassoModel : LinearModel<T> {
 namespace detail {
 
 template <Real T>
-SparseGroupLassoModel<T> select_sparse_group_lasso(const Design<Precise<T>>& design,
+SparseGroupLassoModel<T> select_sparse_group_lasso(const RegressionData<T>& data,
                                                    const SparseGroupLassoOptions<T>& options,
                                                    const Monitor<T>& monitor) {
   using W = Precise<T>;
-  const Index groups = design.groups().count();
-  Selection<T> selection(design, options, monitor);
-  StartSearch<W> start(selection.folds(), monitor.deadline(), 1e-4);
+  const Index groups = data.design().groups().count();
+  Selection<T> selection(data, options, monitor);
+  // Near interpolation, the solvers' penalised problem would fit the validation rows as well.
+  StartSearch<W> start(selection.folds(), 1e-4, 0.04);
   start.scan_lasso(1.4);
   start.scan_mixtures();
   const Vector<W> floor = Vector<W>::Constant(groups + 1, least_penalty_share * start.strength());
@@ -64,7 +65,7 @@ SparseGroupLassoModel<T> select_sparse_group_lasso(const Design<Precise<T>>& des
 
   SparseGroupLassoModel<T> model;
   const Vector<T> penalties = selection.finish(status, model);
-  model.hyperparameters = {penalties.head(groups), penalties[groups]};
+  model.hyperparameters = {penalties.head(penalties.size() - 1), penalties[penalties.size() - 1]};
   return model;
 }
 
@@ -79,9 +80,8 @@ SparseGroupLassoModel<T> select_sparse_group_lasso(
     const SparseGroupLassoOptions<std::type_identity_t<T>>& options = {}) {
   detail::check_regression_options(options);
   const Monitor<T> monitor(options);
-  const auto design =
-      detail::make_design<Features, T>(features, response, groups, options.intercept);
-  return detail::select_sparse_group_lasso(design, options, monitor);
+  const detail::RegressionData<T> data(features, response, groups, options.intercept);
+  return detail::select_sparse_group_lasso(data, options, monitor);
 }
 
 }  // namespace bilevel

@@ -52,12 +52,23 @@ class CrossValidation {
     parallel_for(folds(), light && small ? 1 : threads_, [&](Index t) { body(t, fits_[t]); });
   }
 
+  /// Fits fall short once it has passed.
+  void set_deadline(const Deadline& deadline) { deadline_ = deadline; }
+  [[nodiscard]] const Deadline& deadline() const { return deadline_; }
+
+  /// The nonzero coefficients per training row.
+  [[nodiscard]] T crowding(ConstRef<T> betas) const {
+    Index rows = 0;
+    for (const auto& fit : fits_) rows += fit.loss().train_count();
+    return static_cast<T>((betas.array() != 0).count()) / static_cast<T>(rows);
+  }
+
   /// Minimises the blended loss plus the penalties, from `betas`. False if a fold fell short.
   bool fit(Blend<T> blend, ConstRef<T> penalties, T tolerance, Ref<T> betas) {
     for_each_fold(
         [&](Index t, PenalisedFit<T>& fit) {
           fit.loss().set_blend(blend);
-          values_[t] = fit.solve(penalties, tolerance, part(betas, t)) ? 1 : 0;
+          values_[t] = fit.solve(penalties, tolerance, part(betas, t), deadline_) ? 1 : 0;
         },
         false);
     return values_.minCoeff() > 0;
@@ -171,6 +182,7 @@ class CrossValidation {
 
   const Design<T>* design_;
   int threads_;
+  Deadline deadline_;
   std::vector<PenalisedFit<T>> fits_;
   Vector<T> values_;
   Matrix<T> whole_gram_;

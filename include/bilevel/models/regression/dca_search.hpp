@@ -25,11 +25,11 @@ IpDcaOptions<T> regression_dca_options(T penalty) {
           .length_scale = T(1)};
 }
 
-/// Steps a started IpDca until F + penalty (f - V) settles. A plain step goes 1 / penalty of the
-/// way to its minimum, so the penalty times a step's gain estimates what is left. The status is
-/// Stalled once `patience` steps in a row have brought no better refit.
+/// Steps a started IpDca until `horizon` more steps like the last would lower F + penalty (f - V)
+/// by less than the tolerance. A plain step goes about 1 / penalty of the way to the minimum. The
+/// status is Stalled once `patience` steps in a row have brought no better refit.
 template <Real T, class Solver>
-Status follow_dca(Search<T>& search, Solver& solver, T tolerance, Index patience) {
+Status follow_dca(Search<T>& search, Solver& solver, T tolerance, T horizon, Index patience) {
   const T penalty = solver.options().penalty;
   Settling<T> settling(tolerance);
   T merit = search.best().error;
@@ -40,7 +40,7 @@ Status follow_dca(Search<T>& search, Solver& solver, T tolerance, Index patience
     // The loop itself ends, as stalled, once steps change nothing.
     if (!going) return end == Status::Stalled ? Status::Converged : end;
     const T next = solver.value() + penalty * solver.violation();
-    if (next != merit) settling.record(penalty * (merit - next) / next);
+    if (next != merit) settling.record(horizon * (merit - next) / next);
     merit = next;
     if (const auto stop = search.advance(settling, solver.violation() / merit, penalty))
       return *stop;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <utility>
 
@@ -58,7 +59,8 @@ class DecoupledBackEnd {
  public:
   DecoupledBackEnd(Search<T>& search, const Vector<T>& floor)
       : search_(&search),
-        lower_(search.folds(), floor),
+        lower_(search.folds(), floor,
+               entry_margin(search.folds()) * floor[0] / least_penalty_share),
         penalties_(search.best().penalties),
         betas_(search.best().betas) {
     penalties_.head(floor.size()) = penalties_.head(floor.size()).cwiseMax(floor);
@@ -91,6 +93,16 @@ class DecoupledBackEnd {
   }
 
  private:
+  /// Where groups are many and validation rows few, some groups lower the validation error by
+  /// chance. A margin on the penalties of those at zero, in units of the start's, keeps most of
+  /// them out.
+  static T entry_margin(CrossValidation<T>& folds) {
+    Index rows = 0;
+    for (Index t = 0; t < folds.folds(); ++t) rows += folds.fold(t).loss().validation_count();
+    return std::max(
+        T(0), std::log(static_cast<T>(2 * folds.groups().count()) / static_cast<T>(rows)) / 2);
+  }
+
   Search<T>* search_;
   RadiusFit<T> lower_;
   Vector<T> penalties_, betas_;
@@ -117,7 +129,8 @@ Status search_decoupled(Search<T>& search, const Vector<T>& floor, T tolerance) 
   // Too small a penalty lets y fit the validation rows while the refits get worse. The search then
   // returns to the best one with a larger penalty, for as long as that pays.
   T before = infinity<T>;
-  for (T penalty = gap_penalty(search);; penalty *= 4) {
+  const T first_penalty = gap_penalty(search);
+  for (T penalty = first_penalty;; penalty *= 4) {
     DecoupledBackEnd<T> back_end(search, floor);
     IpDcaOptions<T> options = regression_dca_options(penalty);
     // Jumps reach minima that are no better on the validation rows, and worse on new ones.
@@ -125,7 +138,7 @@ Status search_decoupled(Search<T>& search, const Vector<T>& floor, T tolerance) 
     IpDca solver(problem, options, std::ref(back_end), std::ref(back_end));
     folds.norms(search.best().betas, radii);
     solver.start(radii, search.best().betas);
-    const Status status = follow_dca(search, solver, tolerance, 3);
+    const Status status = follow_dca(search, solver, tolerance, first_penalty, 3);
     if (status != Status::Stalled) return status;
     const T error = search.best().error;
     if (std::exchange(before, error) - error <= tolerance * error) return Status::Converged;

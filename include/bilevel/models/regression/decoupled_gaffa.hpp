@@ -228,7 +228,9 @@ Status search_by_gaffa(Search<T>& search, const Vector<T>& floor, T tolerance) {
       if (!solver.step()) return *solver.failure();
     }
     penalties = floor + solver.z();
-    if (!folds.fit(folds.training, penalties, T(1e-6), betas)) return Status::Stalled;
+    if (!folds.fit(folds.training, penalties, T(1e-6), betas)) {
+      return folds.deadline().passed() ? Status::TimeLimit : Status::BackEndFailed;
+    }
     const T before = std::exchange(error, std::min(error, search.offer(penalties, betas)));
     settling.record(rounds * (before - error) / error);
     const T distance = (cone.betas(solver.y()) - betas).norm();

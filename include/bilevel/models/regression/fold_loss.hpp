@@ -50,6 +50,7 @@ class FoldLoss {
   [[nodiscard]] const Design<T>& design() const { return *design_; }
   [[nodiscard]] Blend<T> blend() const { return blend_; }
   [[nodiscard]] Index train_count() const { return std::ssize(train_.rows); }
+  [[nodiscard]] Index validation_count() const { return std::ssize(validation_.rows); }
   /// Of the columns, on the training rows.
   [[nodiscard]] const Vector<T>& variances() const { return train_.diagonal; }
   [[nodiscard]] bool has_gram() const { return has_gram_; }

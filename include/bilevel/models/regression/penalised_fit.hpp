@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "bilevel/core/monitor.hpp"
 #include "bilevel/core/types.hpp"
 #include "bilevel/models/regression/fold_loss.hpp"
 #include "bilevel/models/regression/support_hessian.hpp"
@@ -36,26 +37,27 @@ class PenalisedFit {
   [[nodiscard]] const Vector<T>& gradient() const { return gradient_; }
 
   /// Starts from beta. The tolerance is on the change in the predictions, relative to the residual.
-  /// An infinite penalty holds its group at zero. Returns false if the work limit came first.
-  bool solve(ConstRef<T> penalties, T tolerance, Ref<T> beta) {
+  /// An infinite penalty holds its group at zero. Returns false if a limit came first.
+  bool solve(ConstRef<T> penalties, T tolerance, Ref<T> beta, const Deadline& deadline = {}) {
     l1_ = penalties[groups().count()];
+    damping_ = hessian_.least_damping;
     for (Index j = 0; j < beta.size(); ++j) {
       const bool closed = penalties[loss_.design().group_of(j)] == infinity<T>;
       if (closed || loss_.curvature(j) == 0) beta[j] = 0;
     }
     entering_.clear();
-    bool solved = false;
     // While the working set grows from solve to solve, cheap passes settle it first.
     T accuracy = std::exchange(growing_, false) ? std::max(tolerance, T(1e-3)) : tolerance;
     for (int round = 0; round < 200; ++round) {
       focus(beta);
-      solved = descend(penalties, accuracy, beta);
+      const bool solved = descend(penalties, accuracy, beta, deadline);
       loss_.gradient(loss_.blend(), beta, gradient_);
+      if (!solved) return false;
       if (find_entering(penalties, beta)) {
         growing_ = true;
         continue;
       }
-      if (accuracy == tolerance) return solved;
+      if (accuracy == tolerance) return true;
       accuracy = tolerance;
     }
     return false;
@@ -104,7 +106,7 @@ class PenalisedFit {
   }
 
   /// Solves on the working set.
-  bool descend(ConstRef<T> penalties, T tolerance, Ref<T> beta) {
+  bool descend(ConstRef<T> penalties, T tolerance, Ref<T> beta, const Deadline& deadline) {
     loss_.reset(beta);
     const T goal = tolerance * std::sqrt(2 * loss_.rough_value(beta));
     Index sweeps = 0;
@@ -119,6 +121,7 @@ class PenalisedFit {
       }
       if (change <= std::max(goal, 16 * machine_epsilon<T> * size)) return true;
       if (++sweeps <= newton_cost(nonzeros)) continue;
+      if (deadline.passed()) break;
       // A step that ends on a smaller support is followed at once by the next.
       for (int k = 0; k < 8 && newton_step(penalties, beta); ++k) ++round;
       sweeps = 0;
@@ -216,7 +219,7 @@ class PenalisedFit {
 
   /// A Newton step that stops coefficients and groups at zero. True if the support shrank.
   bool newton_step(ConstRef<T> penalties, Ref<T> beta) {
-    hessian_.factor(loss_, beta, penalties);
+    hessian_.factor(loss_, beta, penalties, damping_);
     const Indices support = hessian_.support();
     Ref<T> slopes = work_.col(0).head(hessian_.size());
     Ref<T> direction = work_.col(1).head(hessian_.size());
@@ -237,6 +240,7 @@ class PenalisedFit {
     T step = 1;
     for (int trial = 0; trial < 8; ++trial) {
       if (change_along(step, penalties, beta) < 0) {
+        adapt_damping(trial);
         bool shrank = false;
         for (Index k = 0; k < move.size(); ++k) {
           set(support[k], beta[support[k]] + move[k], beta);
@@ -246,7 +250,14 @@ class PenalisedFit {
       }
       step = step > first_zero && (trial >= 2 || step / 3 < first_zero) ? first_zero : step / 3;
     }
+    adapt_damping(3);
     return false;
+  }
+
+  /// Near-singular directions carry many coefficients across zero at once, and force short steps.
+  void adapt_damping(int shortenings) {
+    if (shortenings == 0) damping_ = std::max(damping_ / 4, hessian_.least_damping);
+    if (shortenings >= 2) damping_ = std::clamp(10 * damping_, T(1e-5), T(0.1));
   }
 
   /// Writes the clipped move for a step length, and returns the objective's change.
@@ -282,6 +293,7 @@ class PenalisedFit {
   Matrix<T> work_;
   Vector<T> gradient_;
   T l1_ = 0;
+  T damping_ = SupportHessian<T>::least_damping;
   bool growing_ = false;
   std::vector<Index> entering_;
   std::vector<std::pair<T, Index>> urgent_;

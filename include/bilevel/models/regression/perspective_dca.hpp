@@ -47,12 +47,11 @@ class PerspectiveBackEnd {
     const PerspectiveLoss<T>& f = program.problem().lower_objective();
     const T x = program.x()[0];
     const T error = fit(f, x, 0, betas_);
-    search_->offer(penalties_, betas_);
+    if (fitted_) search_->offer(penalties_, betas_);
     solution.point = betas_;
     solution.value = solution.bound = error / x + f.l1_weight() * betas_.template lpNorm<1>();
     solution.subgradient[0] = -error / (x * x);
-    solution.residual = 0;
-    solution.status = ConvexStatus::Solved;
+    solution.status = fitted_ ? ConvexStatus::Solved : ConvexStatus::Inaccurate;
   }
 
   /// min F(y) + beta (f(x, y) - slope x), by turns: a lasso in y, and a square root in x.
@@ -78,12 +77,13 @@ class PerspectiveBackEnd {
   /// Returns the training error.
   T fit(const PerspectiveLoss<T>& f, T x, T validation_weight, Ref<T> betas) {
     penalties_[penalties_.size() - 1] = f.unit * x;
-    f.folds->fit({1, validation_weight}, penalties_, T(1e-9), betas);
+    fitted_ = f.folds->fit({1, validation_weight}, penalties_, T(1e-9), betas);
     return f.folds->error(f.folds->training, betas);
   }
 
   Search<T>* search_;
   Vector<T> penalties_, betas_;
+  bool fitted_ = false;
 };
 
 }  // namespace detail
@@ -110,7 +110,8 @@ Status search_perspective(Search<T>& search, T tolerance) {
   IpDca solver(problem, options, std::ref(back_end), std::ref(back_end));
   solver.start(one, search.best().betas);
   // V bends far more in x than F does, so that a step's gain understates what is left.
-  return follow_dca(search, solver, tolerance / 100, std::numeric_limits<Index>::max());
+  return follow_dca(search, solver, tolerance, 100 * options.penalty,
+                    std::numeric_limits<Index>::max());
 }
 
 }  // namespace detail

@@ -20,9 +20,11 @@ namespace bilevel::detail {
 template <Real T>
 class RadiusFit {
  public:
-  /// `floor` has an entry for each radius; the penalties after those stay as they are.
-  RadiusFit(CrossValidation<T>& folds, Vector<T> floor)
+  /// `floor` has an entry for each radius; the penalties after those stay as they are. A group of
+  /// radius zero gets a penalty at least `margin` above the least that holds it there.
+  RadiusFit(CrossValidation<T>& folds, Vector<T> floor, T margin = 0)
       : folds_(&folds),
+        margin_(margin),
         floor_(std::move(floor)),
         norms_(count()),
         excess_(count()),
@@ -46,7 +48,7 @@ class RadiusFit {
       if (radii[m] <= 0) trial_[m] = infinity<T>;
     }
     T value = evaluate(radii, betas);
-    for (int k = 0; k < 10; ++k) {
+    for (int k = 0; k < 10 && fitted_; ++k) {
       value += newton_direction(radii);
       const T slope = excess_.dot(step_);
       if (k == 0) gap = std::max(gap, share * slope);
@@ -55,7 +57,8 @@ class RadiusFit {
     // A zero radius has many multipliers. Keeping the last one, if it holds the group at zero,
     // lets the group return only when the validation rows clearly ask for it.
     for (Index m = 0; m < groups(); ++m) {
-      if (radii[m] <= 0) trial_[m] = std::max(penalties[m], T(1 + 1e-3) * folds_->threshold(m));
+      if (radii[m] <= 0)
+        trial_[m] = std::max(penalties[m], T(1 + 1e-3) * folds_->threshold(m) + margin_);
     }
     penalties = trial_;
     return value;
@@ -178,6 +181,7 @@ class RadiusFit {
   }
 
   CrossValidation<T>* folds_;
+  T margin_;
   Vector<T> floor_, trial_, base_;
   Vector<T> norms_, excess_, step_, inverse_diagonal_;
   Matrix<T> images_, supports_;

@@ -13,6 +13,9 @@
 
 namespace bilevel::detail {
 
+/// No tuned penalty falls below this share of the start's.
+inline constexpr double least_penalty_share = 1e-3;
+
 /// F: the validation error of the coefficients y.
 template <Real T>
 struct ValidationError {
@@ -59,11 +62,14 @@ class Search {
   [[nodiscard]] const Candidate<T>& best() const { return best_; }
   [[nodiscard]] Index iterations() const { return iterations_; }
 
-  /// Refits at the candidate's penalties to full accuracy, and makes it the best. False if a fold
-  /// fell short.
+  /// Refits at the candidate's penalties to full accuracy, whatever the time, and makes it the
+  /// best. False if a fold fell short.
   bool adopt(Candidate<T> candidate) {
     best_ = std::move(candidate);
+    const Deadline deadline = folds_->deadline();
+    folds_->set_deadline({});
     const bool solved = folds_->fit(folds_->training, best_.penalties, exact, best_.betas);
+    folds_->set_deadline(deadline);
     best_.error = folds_->error(folds_->validation, best_.betas);
     return solved;
   }
@@ -84,7 +90,9 @@ class Search {
   std::optional<Status> advance(const Settling<T>& settling, T infeasibility, T penalty) {
     const auto end = check_({++iterations_, 0, best_.error, infeasibility, settling.remaining(),
                              penalty, best_.penalties, best_.betas});
-    return end != Status::Stopped && settling.settled() ? Status::Converged : end;
+    const bool interrupted = end == Status::Stopped || folds_->deadline().passed();
+    if (interrupted) return end.value_or(Status::TimeLimit);
+    return settling.settled() ? Status::Converged : end;
   }
 
   static constexpr T exact = T(1e-10);
@@ -101,10 +109,7 @@ class Search {
 /// coefficients come to the training rows in number.
 template <Real T>
 T gap_penalty(const Search<T>& search) {
-  CrossValidation<T>& folds = search.folds();
-  const auto nonzeros = static_cast<T>((search.best().betas.array() != 0).count());
-  const auto rows = static_cast<T>(folds.folds() * folds.fold(0).loss().train_count());
-  return std::clamp(20 * nonzeros / rows, T(6), T(28));
+  return std::clamp(20 * search.folds().crowding(search.best().betas), T(6), T(28));
 }
 
 }  // namespace bilevel::detail

@@ -2,47 +2,16 @@
 
 #include <algorithm>
 #include <optional>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "bilevel/core/monitor.hpp"
-#include "bilevel/data/dataset.hpp"
 #include "bilevel/data/folds.hpp"
 #include "bilevel/models/linear_model.hpp"
+#include "bilevel/models/regression/regression_data.hpp"
 #include "bilevel/models/regression/search.hpp"
 
 namespace bilevel::detail {
-
-/// Gram matrices square the condition number, so float data is fitted in double too.
-template <Real T>
-using Precise = std::common_type_t<T, double>;
-
-/// The fourth powers of the data must stay in range.
-inline void require_moderate(const char* name, double largest) {
-  require(largest == 0 || (largest >= 1e-40 && largest <= 1e40), "the largest magnitude in ", name,
-          " is ", largest, ", but must lie between 1e-40 and 1e40: change its units");
-}
-
-template <FeatureMatrix Features, Real T>
-Design<Precise<T>> make_design(const Features& features, ConstRef<T> response, Groups groups,
-                               bool intercept) {
-  using W = Precise<T>;
-  check_data(features, response);
-  require(groups.features() == features.cols(), "the groups cover ", groups.features(),
-          " features, but features has ", features.cols(), " columns");
-  require_moderate("response", max_abs(response));
-  if constexpr (SparseFeatures<Features>) {
-    Eigen::SparseMatrix<W> columns = features.template cast<W>();
-    columns.makeCompressed();
-    require_moderate("features", max_abs(columns.coeffs().matrix()));
-    return {columns, response.template cast<W>(), std::move(groups), intercept};
-  } else {
-    Matrix<W> columns = features.template cast<W>();
-    require_moderate("features", max_abs(columns));
-    return {std::move(columns), response.template cast<W>(), std::move(groups), intercept};
-  }
-}
 
 /// One run of a regression's model selection, from the user's options to the fitted model.
 template <Real T>
@@ -50,13 +19,16 @@ class Selection {
   using W = Precise<T>;
 
  public:
-  /// The monitor and the design must outlive it.
+  /// The monitor and the data must outlive it.
   template <class Options>
-  Selection(const Design<W>& design, const Options& options, const Monitor<T>& monitor)
-      : monitor_(&monitor),
-        splits_(make_splits(options, design.rows())),
-        folds_(design, splits_, options.threads),
-        search_(folds_, [this](const Progress<W>& progress) { return check(progress); }) {}
+  Selection(const RegressionData<T>& data, const Options& options, const Monitor<T>& monitor)
+      : data_(&data),
+        monitor_(&monitor),
+        splits_(make_splits(options, data.design().rows())),
+        folds_(data.design(), splits_, options.threads),
+        search_(folds_, [this](const Progress<W>& progress) { return check(progress); }) {
+    folds_.set_deadline(monitor.deadline());
+  }
   Selection(const Selection&) = delete;
   Selection& operator=(const Selection&) = delete;
   ~Selection() = default;
@@ -79,15 +51,11 @@ class Selection {
   /// Refits at the best penalties, as they will be after rounding to T, and returns those.
   Vector<T> finish(Status status, LinearModel<T>& model) {
     Candidate<W> best = search_.best();
-    Vector<T> penalties = best.penalties.template cast<T>();
-    best.penalties = penalties.template cast<W>();
+    for (W& penalty : best.penalties) penalty = static_cast<T>(penalty);
     bool solved = search_.adopt(std::move(best));
     model.validation_error = static_cast<T>(search_.best().error);
 
-    Vector<W> beta = Vector<W>::Zero(folds_.features());
-    for (Index t = 0; t < folds_.folds(); ++t) {
-      beta += folds_.part(search_.best().betas, t) / static_cast<W>(folds_.folds());
-    }
+    Vector<W> beta = mean_coefficients();
     if (folds_.folds() == 1) {
       write_fit(folds_.fold(0).loss(), beta, model);
     } else {
@@ -98,7 +66,7 @@ class Selection {
     describe_end(status, solved, model);
     model.iterations = search_.iterations();
     model.seconds = monitor_->seconds();
-    return penalties;
+    return data_->user_penalties(search_.best().penalties);
   }
 
  private:
@@ -106,11 +74,8 @@ class Selection {
     Vector<T> penalties;
     Vector<T> betas;
     const bool stop = monitor_->stop_requested([&] {
-      penalties = at.x.template cast<T>();
-      betas.resize(at.y.size());
-      for (Index k = 0, count = folds_.features(); k < betas.size(); ++k) {
-        betas[k - k % count + folds_.groups().order()[k % count]] = static_cast<T>(at.y[k]);
-      }
+      penalties = data_->user_penalties(search_.best().penalties);
+      betas = data_->user_coefficients(mean_coefficients());
       return Progress<T>{at.iteration,
                          monitor_->seconds(),
                          static_cast<T>(at.upper_value),
@@ -121,6 +86,12 @@ class Selection {
                          betas};
     });
     return stop ? Status::Stopped : monitor_->limit(at.iteration);
+  }
+
+  [[nodiscard]] Vector<W> mean_coefficients() const {
+    Vector<W> sum = Vector<W>::Zero(folds_.features());
+    for (Index t = 0; t < folds_.folds(); ++t) sum += folds_.part(search_.best().betas, t);
+    return sum / static_cast<W>(folds_.folds());
   }
 
   /// The fit on every row that a split names.
@@ -139,11 +110,7 @@ class Selection {
   }
 
   void write_fit(const FoldLoss<W>& loss, const Vector<W>& beta, LinearModel<T>& model) const {
-    model.coefficients.resize(beta.size());
-    for (Index j = 0; j < beta.size(); ++j) {
-      // Adding zero turns -0 into 0.
-      model.coefficients[folds_.groups().order()[j]] = static_cast<T>(beta[j]) + 0;
-    }
+    model.coefficients = data_->user_coefficients(beta);
     model.intercept = static_cast<T>(loss.intercept(beta));
   }
 
@@ -159,6 +126,7 @@ class Selection {
     }
   }
 
+  const RegressionData<T>* data_;
   const Monitor<T>* monitor_;
   std::vector<Split> splits_;
   CrossValidation<W> folds_;
@@ -171,8 +139,5 @@ void check_regression_options(const Options& options) {
   check_limits(options);
   require_at_least("threads", options.threads, 0);
 }
-
-/// No tuned penalty falls below this share of the start's.
-inline constexpr double least_penalty_share = 1e-3;
 
 }  // namespace bilevel::detail

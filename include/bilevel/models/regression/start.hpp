@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
-#include "bilevel/core/monitor.hpp"
 #include "bilevel/core/types.hpp"
 #include "bilevel/models/regression/cross_validation.hpp"
 
@@ -22,10 +20,12 @@ struct Candidate {
 template <Real T>
 class StartSearch {
  public:
-  StartSearch(CrossValidation<T>& folds, Deadline deadline, T tolerance)
+  /// `tolerance` is that of each fit. The search leaves out penalties so small that the training
+  /// error is under the share `closest_fit` of the validation error.
+  StartSearch(CrossValidation<T>& folds, T tolerance, T closest_fit)
       : folds_(&folds),
-        deadline_(deadline),
         tolerance_(tolerance),
+        closest_fit_(closest_fit),
         weights_(folds.groups().count()) {
     for (Index m = 0; m < weights_.size(); ++m) {
       weights_[m] = std::sqrt(static_cast<T>(folds.groups().size(m)));
@@ -46,17 +46,16 @@ class StartSearch {
   /// Walks down the lasso path by a constant ratio, until nothing better can be expected.
   void scan_lasso(T ratio) {
     const T largest = best_strength_;
-    T previous = folds_->error(folds_->training, current_.betas);
-    const T null_error = previous;
-    for (T strength = largest / ratio; strength > T(1e-15) * largest && !deadline_.passed();
-         strength /= ratio) {
+    const T null_error = training_error_;
+    for (T strength = largest / ratio; strength > T(1e-15) * largest; strength /= ratio) {
+      const T previous = training_error_;
       visit(strength, 0);
-      const T error = folds_->error(folds_->training, current_.betas);
-      const T gain = (std::exchange(previous, error) - error) / std::log(ratio);
+      if (interpolates_ || training_error_ <= T(1e-20) * null_error || folds_->deadline().passed())
+        break;
       const bool overfits = current_.error > T(1.25) * best_.error && strength < best_strength_ / 5;
-      const bool interpolates = error < T(1e-3) * current_.error || error <= T(1e-20) * null_error;
-      const bool settled = gain <= T(1e-5) * error;
-      if ((overfits || interpolates || settled) && !small_columns_wait(strength, error)) break;
+      const bool settled =
+          previous - training_error_ <= T(1e-5) * std::log(ratio) * training_error_;
+      if ((overfits || settled) && !small_columns_wait(strength)) break;
     }
   }
 
@@ -73,8 +72,12 @@ class StartSearch {
  private:
   T visit(T strength, T group_share) {
     current_.penalties << (group_share * strength) * weights_, (1 - group_share) * strength;
-    folds_->fit(folds_->training, current_.penalties, tolerance_, current_.betas);
-    current_.error = folds_->error(folds_->validation, current_.betas);
+    const bool fitted =
+        folds_->fit(folds_->training, current_.penalties, tolerance_, current_.betas);
+    current_.error = fitted ? folds_->error(folds_->validation, current_.betas) : infinity<T>;
+    training_error_ = folds_->error(folds_->training, current_.betas);
+    interpolates_ = training_error_ < closest_fit_ * current_.error &&
+                    folds_->crowding(current_.betas) > T(0.5);
     if (current_.error < best_.error) {
       best_ = current_;
       best_strength_ = strength;
@@ -85,20 +88,23 @@ class StartSearch {
   /// Moves the strength by a constant ratio to a local minimum, and returns the error there.
   T descend(T& strength, T group_share) {
     T error = visit(strength, group_share);
+    const bool may_fall = !interpolates_;
     for (const T ratio : {T(1.4), 1 / T(1.4)}) {
       const T from = strength;
-      while (!deadline_.passed() && visit(strength * ratio, group_share) < T(1 - 1e-4) * error) {
+      while (!folds_->deadline().passed() &&
+             visit(strength * ratio, group_share) < T(1 - 1e-4) * error) {
         strength *= ratio;
         error = current_.error;
+        if (interpolates_ && ratio < 1) break;
       }
-      if (strength != from) break;
+      if (strength != from || !may_fall) break;
     }
     return error;
   }
 
   /// Whether the penalty still shuts out a column only because its scale is small: one whose
   /// correlation with the residual is beyond what chance gives.
-  bool small_columns_wait(T strength, T training_error) {
+  bool small_columns_wait(T strength) {
     PenalisedFit<T>& fit = folds_->fold(0);
     const T rows = static_cast<T>(fit.loss().train_count());
     const T chance = 2 * std::log(T(2 * folds_->features())) / rows;
@@ -106,8 +112,7 @@ class StartSearch {
       const T curvature = fit.loss().curvature(j);
       const T slope = std::min(std::abs(fit.gradient()[j]), strength);
       if (curvature > 0 &&
-          slope * slope > 2 * std::min(chance, T(0.25)) * training_error * curvature &&
-          training_error > T(1e-3) * current_.error) {
+          slope * slope > 2 * std::min(chance, T(0.25)) * training_error_ * curvature) {
         return true;
       }
     }
@@ -115,8 +120,9 @@ class StartSearch {
   }
 
   CrossValidation<T>* folds_;
-  Deadline deadline_;
-  T tolerance_;  ///< Of each fit.
+  T tolerance_, closest_fit_;
+  T training_error_ = 0;
+  bool interpolates_ = false;
   Vector<T> weights_;
   T best_strength_ = 1;
   Candidate<T> current_, best_;

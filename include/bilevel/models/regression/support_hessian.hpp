@@ -21,6 +21,8 @@ class SupportHessian {
     T norm, bend;  ///< |beta_m|, and lambda_m over it.
   };
 
+  static constexpr T least_damping = 1e4 * machine_epsilon<T>;
+
   explicit SupportHessian(Index columns)
       : unit_(columns), inverse_diagonal_(columns), iteration_(columns) {
     support_.reserve(columns);
@@ -32,8 +34,11 @@ class SupportHessian {
   /// The u of each block, end to end.
   [[nodiscard]] auto unit() const { return unit_.head(size()); }
 
-  /// Factors by Cholesky if the loss has Gram matrices; otherwise `solve` iterates.
-  void factor(const FoldLoss<T>& loss, ConstRef<T> beta, ConstRef<T> penalties) {
+  /// Factors by Cholesky if the loss has Gram matrices; otherwise `solve` iterates. The
+  /// diagonal is raised by the share `damping`, which keeps steps finite where H is singular.
+  void factor(const FoldLoss<T>& loss, ConstRef<T> beta, ConstRef<T> penalties,
+              T damping = least_damping) {
+    damping_ = damping;
     find_blocks(loss, beta, penalties);
     factored_ = loss.has_gram();
     if (factored_) cholesky_.factor(size(), [&](MatrixRef<T> lower) { fill(loss, lower); });
@@ -44,6 +49,7 @@ class SupportHessian {
     if (factored_) return cholesky_.solve(v);
     const auto multiply = [&](ConstRef<T> in, Ref<T> out) {
       loss.multiply(support_, in, out);
+      out += damping_ * in.cwiseQuotient(inverse_diagonal_.head(size()));
       for (const Block& block : blocks_) {
         if (block.size == 1) continue;
         const auto u = unit_.segment(block.start, block.size);
@@ -79,16 +85,14 @@ class SupportHessian {
     }
   }
 
-  /// A little damping keeps steps finite where collinear columns make the block singular.
   void fill(const FoldLoss<T>& loss, MatrixRef<T> lower) const {
-    constexpr T damping = 1e4 * machine_epsilon<T>;
     for (const Block& block : blocks_) {
       const Index end = block.start + block.size;
       for (Index l = block.start; l < end; ++l) {
         for (Index k = l + 1; k < size(); ++k)
           lower(k, l) = loss.curvature(support_[k], support_[l]);
         for (Index k = l + 1; k < end; ++k) lower(k, l) -= block.bend * unit_[k] * unit_[l];
-        lower(l, l) = (1 + damping) / inverse_diagonal_[l];
+        lower(l, l) = (1 + damping_) / inverse_diagonal_[l];
       }
     }
   }
@@ -97,6 +101,7 @@ class SupportHessian {
   std::vector<Block> blocks_;
   Vector<T> unit_, inverse_diagonal_;
   Cholesky<T> cholesky_;
+  T damping_ = least_damping;
   bool factored_ = false;
   ConjugateGradient<T> iteration_;
 };
