@@ -2,6 +2,8 @@
 
 #include "bilevel/dca/ip_dca.hpp"
 #include "bilevel/sets/box.hpp"
+#include "bilevel/sets/l1_ball.hpp"
+#include "bilevel/sets/simplex.hpp"
 #include "dca/problems.hpp"
 #include "support/catch.hpp"
 
@@ -92,6 +94,21 @@ TEST_CASE("DCA stays in its set") {
   const auto result = bilevel::Dca(in_box(quartic(), square(vec({0}), 2), 1, 0.5)).solve(vec({7}));
   REQUIRE(result.converged());
   CHECK(result.x[0] == Approx(0.5));
+}
+
+TEST_CASE("DCA with a nonsmooth g works over sets with rows, and with a projection alone") {
+  const Convex g{[](In z, Out dz) {
+    dz = 2 * (z - vec({1, 0.6, -0.05})) + z.array().sign().matrix();
+    return (z - vec({1, 0.6, -0.05})).squaredNorm() + z.lpNorm<1>();
+  }};
+  // On both sets' boundaries the l1 terms are constant, which leaves a projection.
+  const DcProgram program(bilevel::nonsmooth(g), l1_norm());
+  for (const auto& result :
+       {bilevel::Dca(program.with_set(bilevel::Simplex(1.0))).solve(vec({1, 1, 1})),
+        bilevel::Dca(program.with_set(bilevel::L1Ball(1.0))).solve(vec({1, 1, 0}))}) {
+    REQUIRE(result.converged());
+    CHECK((result.x - vec({0.7, 0.3, 0})).norm() < 1e-5);
+  }
 }
 
 TEST_CASE("iP-DCA leaves a kink of h where one subgradient would hold it") {
