@@ -49,4 +49,4 @@ build_packages=(g++ make cmake git ca-certificates pkg-config libeigen3-dev libc
   nlohmann-json3-dev)
 test_packages=("${build_packages[@]}" catch2 ccache python3 coinor-libipopt-dev)
 
-processors=$(getconf _NPROCESSORS_ONLN)
+processors=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}

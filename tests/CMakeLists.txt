@@ -1,4 +1,8 @@
+# Everything that CTest runs.
 add_custom_target(tests)
+if(TARGET examples)
+  add_dependencies(tests examples)
+endif()
 
 # Adds the program NAME_test and its CTest entries. Cases that read BILEVEL_DATA get an entry of
 # their own, which shows as skipped without it.
@@ -48,7 +52,6 @@ foreach(file IN LISTS files)
   string(REGEX REPLACE ".*/(.*)_test.py" "\\1" name ${file})
   if(TARGET ${name} AND Python3_FOUND)
     add_test(NAME programs.${name} COMMAND Python3::Interpreter ${file} $<TARGET_FILE:${name}>)
-    add_dependencies(tests ${name})
   endif()
 endforeach()
 

@@ -1,5 +1,6 @@
 add_library(compiles OBJECT cases.cpp)
 target_link_libraries(compiles PRIVATE bilevel_settings)
+add_dependencies(tests compiles)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cases.cpp)
 file(STRINGS cases.cpp cases REGEX "^#ifdef")
