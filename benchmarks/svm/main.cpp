@@ -110,7 +110,7 @@ void print_means(const char* name, std::vector<Task> tasks, double factor, doubl
 /// The best of a few runs, in wall time.
 void print_threads(const char* name, const Data& data) {
   Eigen::Array2d best = Eigen::Array2d::Constant(bilevel::infinity<double>);
-  for (int run = 0; run < 10; ++run) {
+  for (int run = 0; run < 6; ++run) {
     best[run % 2] = std::min(best[run % 2], select(data, {.threads = 1 + run % 2}).seconds);
   }
   std::printf("| %s | %.3f | %.3f | %.2f |\n", name, best[0], best[1], best[0] / best[1]);

@@ -103,4 +103,16 @@ TEST_CASE("A coupled system solves its equations in every mode, as the weights c
   }
 }
 
+TEST_CASE("Parallel loops pause while they lose time, and only then") {
+  using std::chrono::milliseconds;
+  const Pace::Clock::time_point start{std::chrono::hours(1)};
+  Pace pace;
+  for (int loop = 0; loop < 100; ++loop)
+    pace.record(start, start + milliseconds(1), milliseconds(2));
+  pace.record(start, start + milliseconds(12), milliseconds(1));
+  CHECK(pace.alone_until < start);
+  pace.record(start, start + milliseconds(12), milliseconds(1));
+  CHECK(pace.alone_until > start + milliseconds(100));
+}
+
 }  // namespace algebra_test

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <vector>
 
-#include "bilevel/core/parallel.hpp"
 #include "bilevel/models/algebra/gram_system.hpp"
+#include "bilevel/models/algebra/paced_for.hpp"
 
 namespace bilevel::detail {
 
@@ -63,7 +63,7 @@ class CoupledSystem {
     }
     if (method_ == Method::Rows) return factor_rows(rank);
     roots_.reshape(size, rank);
-    parallel_for(count_, threads_, [&](Index t) { factor_fold(t); });
+    paced_for(count_, threads_, [&](Index t) { factor_fold(t); });
     factor_schur_complement();
   }
 
@@ -75,11 +75,11 @@ class CoupledSystem {
     const int threads = n_ > 80 ? threads_ : 1;
     if (!coupled_.empty()) {
       work_ = v;
-      parallel_for(count_, threads, [&](Index t) { folds_[t].gram->solve(work_.col(t)); });
+      paced_for(count_, threads, [&](Index t) { folds_[t].gram->solve(work_.col(t)); });
       for (Index t = 0; t < count_; ++t) x -= cross_.col(t).cwiseProduct(work_.col(t));
     }
     solve_schur_complement(x);
-    parallel_for(count_, threads, [&](Index t) {
+    paced_for(count_, threads, [&](Index t) {
       v.col(t) -= cross_.col(t).cwiseProduct(x);
       folds_[t].gram->solve(v.col(t));
     });
@@ -172,7 +172,7 @@ class CoupledSystem {
     for (Fold& fold : folds_) fold.gram->list_weighted_rows();
     work_.leftCols(count_) = cross_.cwiseQuotient(arrows_.leftCols(count_));
     schur_.factor(rank, [&](MatrixRef<T> kernel) {
-      parallel_for(count_, threads_, [&](Index s) { fill_kernel(s, kernel); });
+      paced_for(count_, threads_, [&](Index s) { fill_kernel(s, kernel); });
     });
   }
 
@@ -245,7 +245,7 @@ class CoupledSystem {
 
   void multiply(const Matrix<T>& v, Matrix<T>& out) const {
     out = diagonal_.cwiseProduct(v);
-    parallel_for(count_, threads_, [&](Index t) {
+    paced_for(count_, threads_, [&](Index t) {
       folds_[t].gram->add_product(sigma_, v.col(t).data(), out.col(t).data());
     });
     for (Index t = 0; t < count_; ++t) {

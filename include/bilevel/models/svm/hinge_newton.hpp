@@ -147,7 +147,7 @@ class HingeNewton {
   void for_each_part(const Body& body) {
     const Index parts = std::ssize(parts_);
     const Index team = std::min<Index>(threads_, parts);
-    parallel_for(team, threads_, [&](Index member) {
+    paced_for(team, threads_, [&](Index member) {
       for (Index k = parts * member / team; k < parts * (member + 1) / team; ++k) body(parts_[k]);
     });
   }

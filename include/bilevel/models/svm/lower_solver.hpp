@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "bilevel/convex/solver.hpp"
-#include "bilevel/core/parallel.hpp"
 #include "bilevel/lower/value_function.hpp"
+#include "bilevel/models/algebra/paced_for.hpp"
 #include "bilevel/models/svm/fit.hpp"
 #include "bilevel/models/svm/problem.hpp"
 
@@ -65,7 +65,7 @@ class SvmLowerSolver {
   void solve_folds(ConstRef<T> x, detail::HingeRequest<T> request) {
     const Index folds = data_->folds();
     const Index together = folds % threads_ == 1 ? folds - 1 : folds;
-    detail::parallel_for(together, threads_, [&](Index t) { fits_[t].solve(x, request); });
+    detail::paced_for(together, threads_, [&](Index t) { fits_[t].solve(x, request); });
     request.threads = threads_;
     if (together < folds) fits_.back().solve(x, request);
   }

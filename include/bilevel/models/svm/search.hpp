@@ -189,6 +189,8 @@ class SvmSearch {
       const auto end =
           observe(best_, solver.violation(), solver.step_length(), solver.subproblem().beta());
       if (end && going) return *end;
+      // No error is negative, so this one is certified as the global minimum.
+      if (best_.error <= accuracy_ / 10) return Status::Converged;
     }
     return solver.result().status;
   }
