@@ -50,7 +50,7 @@ LassoModel<T> select_lasso(const RegressionData<T>& data, const LassoOptions<T>&
   const Index features = data.design().columns();
   Selection<T> selection(data, options, monitor);
   Search<W>& search = selection.search();
-  StartSearch<W> start(selection.folds(), 1e-5, 1e-3);
+  StartSearch<W> start(selection.folds(), 1e-4, 1e-3);
   start.scan_lasso(1.15);
   Status status = selection.improve(
       start.best(), [&] { return search_perspective<W>(search, options.tolerance); });

@@ -43,19 +43,34 @@ class StartSearch {
   /// The sum of the best model's l1 penalty and its group penalty per root of a group's size.
   [[nodiscard]] T strength() const { return best_strength_; }
 
-  /// Walks down the lasso path by a constant ratio, until nothing better can be expected.
+  /// Walks down the lasso path until nothing better can be expected. Each step divides the penalty
+  /// by `ratio`, or by at least 1.4 where the error is far from a minimum.
   void scan_lasso(T ratio) {
     const T largest = best_strength_;
     const T null_error = training_error_;
-    for (T strength = largest / ratio; strength > T(1e-15) * largest; strength /= ratio) {
-      const T previous = training_error_;
+    Vector<T> slope = Vector<T>::Zero(folds_->size());
+    Vector<T> last_betas;
+    for (T strength = largest, step = ratio; strength > T(1e-15) * largest;) {
+      const T last_training = training_error_;
+      const T last_error = current_.error;
+      const T fall = strength - strength / step;
+      strength /= step;
+      // The path is piecewise linear, which predicts the fit up to the next change of sign.
+      last_betas = current_.betas;
+      current_.betas += fall * slope;
+      current_.betas =
+          (current_.betas.array() * last_betas.array() > 0).select(current_.betas, T(0));
       visit(strength, 0);
-      if (interpolates_ || training_error_ <= T(1e-20) * null_error || folds_->deadline().passed())
-        break;
+      slope = (current_.betas - last_betas) / fall;
+
+      const bool exact = training_error_ <= T(1e-20) * null_error;
+      if (exact || interpolates_ || folds_->deadline().passed()) break;
       const bool overfits = current_.error > T(1.25) * best_.error && strength < best_strength_ / 5;
       const bool settled =
-          previous - training_error_ <= T(1e-5) * std::log(ratio) * training_error_;
+          last_training - training_error_ <= T(1e-5) * std::log(step) * training_error_;
       if ((overfits || settled) && !small_columns_wait(strength)) break;
+      const bool steep = last_error > std::sqrt(step) * current_.error;
+      step = steep || current_.error > T(1.1) * best_.error ? std::max(ratio, T(1.4)) : ratio;
     }
   }
 
