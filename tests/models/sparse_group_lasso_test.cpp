@@ -126,6 +126,10 @@ TEST_CASE("The sparse group lasso solves awkward data") {
     bound = 0;
   }
   SECTION("a response of pure noise") { data.response = bilevel::Random(6).normal_vector(80); }
+  SECTION("a response without noise") {
+    data.response = data.features.col(0) - data.features.col(3);
+    bound = 1e-12;
+  }
   SECTION("one group") { groups = Groups::consecutive(12, 12); }
   SECTION("a group per feature") { groups = Groups::consecutive(12, 1); }
   const Model model = select_sparse_group_lasso(data.features, data.response, groups, options);

@@ -182,7 +182,7 @@ DecoupledStep<T> measure_steps(CrossValidation<T>& folds, const SplitCone<T>& co
   Vector<T> base(folds.size());
   Vector<T> image(folds.size());
   folds.error_gradient(blend, betas, base);
-  const T length = std::sqrt(folds.error(blend, betas));
+  const T length = std::sqrt(folds.error(blend, Vector<T>::Zero(folds.size())));
   Vector<T> v = Random().normal_vector<T>(folds.size());
   for (int k = 0; k < 15; ++k) {
     folds.error_gradient(blend, betas + length * root.cwiseProduct(v.normalized()), image);
@@ -228,11 +228,10 @@ Status search_by_gaffa(Search<T>& search, const Vector<T>& floor, T tolerance) {
       if (!solver.step()) return *solver.failure();
     }
     penalties = floor + solver.z();
-    if (!folds.fit(folds.training, penalties, T(1e-6), betas)) {
-      return folds.deadline().passed() ? Status::TimeLimit : Status::BackEndFailed;
+    if (folds.fit(folds.training, penalties, T(1e-6), betas)) {
+      const T before = std::exchange(error, std::min(error, search.offer(penalties, betas)));
+      settling.record(rounds * (before - error) / error);
     }
-    const T before = std::exchange(error, std::min(error, search.offer(penalties, betas)));
-    settling.record(rounds * (before - error) / error);
     const T distance = (cone.betas(solver.y()) - betas).norm();
     const T infeasibility = distance > 0 ? distance / (distance + betas.norm()) : 0;
     if (const auto end = search.advance(settling, infeasibility, penalty)) return *end;

@@ -72,6 +72,8 @@ class PenalisedFit {
   }
 
  private:
+  static constexpr T most_damping = T(0.1);
+
   [[nodiscard]] const Groups& groups() const { return loss_.design().groups(); }
 
   void focus(ConstRef<T> beta) {
@@ -108,7 +110,7 @@ class PenalisedFit {
   /// Solves on the working set.
   bool descend(ConstRef<T> penalties, T tolerance, Ref<T> beta, const Deadline& deadline) {
     loss_.reset(beta);
-    const T goal = tolerance * std::sqrt(2 * loss_.rough_value(beta));
+    const T residual = std::sqrt(2 * loss_.rough_value(beta));
     Index sweeps = 0;
     for (Index round = 0; round < 20000; ++round) {
       const T change = std::sqrt(sweep(penalties, beta));
@@ -119,11 +121,13 @@ class PenalisedFit {
         size += std::abs(beta[j]) * std::sqrt(loss_.curvature(j));
         ++nonzeros;
       }
+      // Ties between columns can hold the last digits back for ever, so long runs settle for six.
+      const T goal = residual * (round < 1000 ? tolerance : std::max(tolerance, T(1e-6)));
       if (change <= std::max(goal, 16 * machine_epsilon<T> * size)) return true;
       if (++sweeps <= newton_cost(nonzeros)) continue;
       if (deadline.passed()) break;
-      // A step that ends on a smaller support is followed at once by the next.
-      for (int k = 0; k < 8 && newton_step(penalties, beta); ++k) ++round;
+      // A step that was cut short, by a zero or by damping, is followed at once by the next.
+      for (int k = 0; k < 16 && newton_step(penalties, beta); ++k) ++round;
       sweeps = 0;
       round += 10;
     }
@@ -217,7 +221,7 @@ class PenalisedFit {
     beta[j] = value;
   }
 
-  /// A Newton step that stops coefficients and groups at zero. True if the support shrank.
+  /// A Newton step that stops coefficients and groups at zero. True if it was cut short.
   bool newton_step(ConstRef<T> penalties, Ref<T> beta) {
     hessian_.factor(loss_, beta, penalties, damping_);
     const Indices support = hessian_.support();
@@ -241,23 +245,27 @@ class PenalisedFit {
     for (int trial = 0; trial < 8; ++trial) {
       if (change_along(step, penalties, beta) < 0) {
         adapt_damping(trial);
-        bool shrank = false;
+        bool cut = damping_ > hessian_.least_damping;
         for (Index k = 0; k < move.size(); ++k) {
           set(support[k], beta[support[k]] + move[k], beta);
-          shrank |= beta[support[k]] == 0;
+          cut |= beta[support[k]] == 0;
         }
-        return shrank;
+        return cut;
       }
       step = step > first_zero && (trial >= 2 || step / 3 < first_zero) ? first_zero : step / 3;
     }
-    adapt_damping(3);
+    // More damping, until it proves no help either.
+    damping_ = damping_ < most_damping ? raised_damping() : hessian_.least_damping;
     return false;
   }
 
   /// Near-singular directions carry many coefficients across zero at once, and force short steps.
   void adapt_damping(int shortenings) {
     if (shortenings == 0) damping_ = std::max(damping_ / 4, hessian_.least_damping);
-    if (shortenings >= 2) damping_ = std::clamp(10 * damping_, T(1e-5), T(0.1));
+    if (shortenings >= 2) damping_ = raised_damping();
+  }
+  [[nodiscard]] T raised_damping() const {
+    return std::clamp(10 * damping_, T(1e-5), most_damping);
   }
 
   /// Writes the clipped move for a step length, and returns the objective's change.
