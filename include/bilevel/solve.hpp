@@ -31,53 +31,30 @@ struct SolveOptions {
 namespace detail {
 
 /// Runs the method that suits a problem. Each thread has one, with its own copy of the problem.
-template <class P, class Held>
+template <class P>
 class Method {
+  using Held = std::reference_wrapper<const P>;
   using T = typename P::Scalar;
 
  public:
-  static constexpr bool uses_dca = [] {
-    if constexpr (P::minimax) {
-      return false;
-    } else {
-      return P::nonsmooth || P::has_subtracted_objective;
-    }
-  }();
-
-  Method(Held problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0, const Deadline& deadline)
-      : oracle_(std::move(problem)),
+  Method(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0, const Deadline& deadline)
+      : oracle_(std::cref(problem)),
         start_(starting_point<ProblemOracle<Held>, T>(oracle_, x0, y0, z0)),
         deadline_(deadline) {}
 
-  [[nodiscard]] const Oracle<T>& oracle() const { return oracle_; }
   [[nodiscard]] Vector<T>& start() { return start_; }
 
   Result<T> solve(Vector<T> point, T penalty, const SolveOptions<T>& options, bool may_escape) {
-    const Oracle<T>& o = oracle_;
-    const double time_limit = std::max(deadline_.remaining(), 0.0);
-    if constexpr (uses_dca) {
-      IpDcaOptions<T> own{
-          .tolerance = options.tolerance, .time_limit = time_limit, .callbacks = options.callbacks};
-      own.max_iterations = std::min(own.max_iterations, options.max_iterations);
-      Result<T> result = IpDca<P>(oracle_.problem(), own).solve(o.x(point), o.y(point));
-      if constexpr (!P::nonsmooth) {
+    if constexpr (P::nonsmooth) {
+      return by_dca(point, options, may_escape);
+    } else {
+      if constexpr (has_subtracted_objective) {
         // Smooth functors need no joint convexity, so BiC-GAFFA takes over where it is missing.
-        if (result.status != Status::LowerNotJointlyConvex) {
-          if (may_escape && result.status != Status::IterationLimit)
-            escape(o, point, options.tolerance, deadline_, result);
-          return result;
-        }
-      } else {
-        return result;
+        Result<T> result = by_dca(point, options, may_escape);
+        if (result.status != Status::LowerNotJointlyConvex) return result;
       }
-    }
-    if constexpr (!P::nonsmooth) {
-      const BicGaffaOptions<T> own{.tolerance = options.tolerance,
-                                   .max_iterations = options.max_iterations,
-                                   .time_limit = time_limit,
-                                   .callbacks = options.callbacks,
-                                   .escape = may_escape};
-      return run_gaffa(o, std::move(point), penalty, own, Monitor<T>(own));
+      const auto own = own_options<BicGaffaOptions<T>>(options, may_escape);
+      return run_gaffa<T>(oracle_, std::move(point), penalty, own, Monitor<T>(own));
     }
   }
 
@@ -105,6 +82,24 @@ class Method {
   }
 
  private:
+  static constexpr bool has_subtracted_objective = requires {
+    requires P::has_subtracted_objective;
+  };
+
+  template <class Options>
+  [[nodiscard]] Options own_options(const SolveOptions<T>& options, bool may_escape) const {
+    return {.tolerance = options.tolerance,
+            .max_iterations = options.max_iterations,
+            .time_limit = std::max(deadline_.remaining(), 0.0),
+            .callbacks = options.callbacks,
+            .escape = may_escape};
+  }
+
+  Result<T> by_dca(const Vector<T>& point, const SolveOptions<T>& options, bool may_escape) {
+    return IpDca<P>(oracle_.problem(), own_options<IpDcaOptions<T>>(options, may_escape))
+        .solve(oracle_.x(point), oracle_.y(point));
+  }
+
   ProblemOracle<Held> oracle_;
   Vector<T> start_;
   const Deadline& deadline_;
@@ -118,7 +113,8 @@ void try_more_starts(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<
   const int threads = options.threads == 0 && !P::thread_safe ? 1 : thread_count(options.threads);
   const auto on_each_thread = [&](const auto& work) {
     parallel_for(threads, threads, [&](Index thread) {
-      Method<P, P> method(problem, x0, y0, z0, deadline);
+      const P own = problem;
+      Method<P> method(own, x0, y0, z0, deadline);
       work(method, thread);
     });
   };
@@ -141,8 +137,8 @@ void try_more_starts(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<
   std::vector<LocalSolution<T>> solutions;
   record(best, solutions);
   for (Result<T>& result : results) {
-    record(result, solutions);
-    if (improves_on(result, best)) best = std::move(result);
+    const bool better = !best.converged() || result.upper_value < best.upper_value;
+    if (record(result, solutions) && better) best = std::move(result);
   }
   best.local_solutions = std::move(solutions);
 }
@@ -152,13 +148,13 @@ Result<T> solve(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0
                 const SolveOptions<T>& options) {
   check_limits(options);
   require_at_least("starts", static_cast<double>(options.starts), 1);
-  require(options.starts <= 1'000'000, "starts must be at most 1000000, but is ", options.starts);
+  require(options.starts <= 10'000, "starts must be at most 10000, but is ", options.starts);
   require_at_least("threads", options.threads, 0);
   static_assert(!P::minibatch,
-                "Minibatch functors need a step rule for noise: use BicGaffa with AdamRule.");
+                "With minibatch functors the run's length is yours to choose: use BicGaffa.");
   static_assert(!(P::minimax && P::nonsmooth), "A minimax problem needs smooth functors.");
   const Deadline deadline(options.time_limit);
-  Method<P, std::reference_wrapper<const P>> method(std::cref(problem), x0, y0, z0, deadline);
+  Method<P> method(problem, x0, y0, z0, deadline);
   Result<T> result = method.solve(std::move(method.start()), penalty, options, true);
   if (options.starts > 1 && result.status != Status::Stopped) {
     try_more_starts<P, T>(problem, x0, y0, z0, options, deadline, result);

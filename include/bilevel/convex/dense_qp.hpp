@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "bilevel/core/types.hpp"
+#include "bilevel/core/blas.hpp"
 
 namespace bilevel::detail {
 
@@ -37,7 +37,8 @@ class DenseQp {
     n_ = model.gradient.size();
     Matrix<T>& root = r_;  // H = root' root
     root.resize(n_, n_);
-    inverse_root_.setZero(n_, n_);
+    inverse_root_.resize(n_, n_);
+    blas::fill(inverse_root_, 0);
     for (Index j = 0; j < n_; ++j) {
       for (Index i = 0; i < j; ++i) {
         root(i, j) = (model.hessian(i, j) - dot(&root(0, i), &root(0, j), i)) / root(i, i);
@@ -58,7 +59,8 @@ class DenseQp {
   bool solve(const DenseQpModel<T>& model, T tolerance) {
     model_ = &model;
     m_ = model.values.size();
-    j_ = inverse_root_;
+    j_.resize(n_, n_);
+    blas::copy(j_, inverse_root_);
     multipliers_.setZero(m_ + 2 * n_);
     is_working_.assign(static_cast<std::size_t>(m_ + 2 * n_), false);
     working_.clear();
@@ -76,12 +78,14 @@ class DenseQp {
     for (const Index row : working_) {
       if (row >= m_) step_[variable(row)] = bound(row);
     }
-    step_ = step_.cwiseMax(model.lower).cwiseMin(model.upper);
+    blas::generate(step_, [&](Index j) {
+      return std::min(std::max(step_[j], model.lower[j]), model.upper[j]);
+    });
     return solved;
   }
 
   [[nodiscard]] const Vector<T>& step() const { return step_; }
-  [[nodiscard]] auto multipliers() const { return multipliers_.head(m_); }
+  [[nodiscard]] auto multipliers() const { return blas::head(multipliers_, m_); }
   /// The rows, bounds among them, that hold with equality and have free multipliers.
   [[nodiscard]] const std::vector<Index>& working_rows() const { return working_; }
 
@@ -142,7 +146,7 @@ class DenseQp {
       const T to_limit = std::abs(limit(row, sign) - multipliers_[row]);
       T length = std::min(to_hold, to_limit);
       Index blocking = -1;
-      const T negligible = dependence() * max_abs(dual_.head(working_count()));
+      const T negligible = dependence() * max_abs(blas::head(dual_, working_count()));
       for (Index k = 0; k < working_count(); ++k) {
         const T rate = -sign * dual_[k];
         if (std::abs(rate) <= negligible) continue;

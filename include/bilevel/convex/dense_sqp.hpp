@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
+
 #include <vector>
 
+#include "bilevel/convex/convexify.hpp"
 #include "bilevel/convex/dense_qp.hpp"
 #include "bilevel/convex/dense_view.hpp"
 #include "bilevel/convex/scales.hpp"
@@ -35,7 +36,7 @@ class DenseSqp {
     solution.status = iterate(request, solution.iterations);
     solution.point = u_;
     program.project(solution.point);
-    if (solution.point != u_) value_ = view_.evaluate(solution.point, values_);
+    if (blas::distance(solution.point, u_) > 0) value_ = view_.evaluate(solution.point, values_);
     view_.export_multipliers(multipliers_, solution.multipliers);
     solution.value = value_ * scales.objective;
     solution.residual = stationarity_ * scales.objective;
@@ -51,13 +52,13 @@ class DenseSqp {
     const Index m = view_.rows();
     model_.resize(n, m);
     hessian_.resize(n, n);
-    basis_.resize(n, n);
+
     for (Vector<T>* v : {&gradient_, &below_, &above_, &scratch_}) v->resize(n);
     for (Vector<T>* v : {&values_, &trial_values_, &best_values_, &linear_values_}) v->resize(m);
     u_ = trial_ = best_ = solution.point;
     view_.import_multipliers(solution.multipliers, multipliers_);
     cap_ = 100;
-    multipliers_ = multipliers_.cwiseMax(-cap_).cwiseMin(cap_);
+    blas::generate(multipliers_, [&](Index i) { return std::clamp(multipliers_[i], -cap_, cap_); });
     held_.clear();
     for (Index i = 0; i < m; ++i) {
       if (std::isinf(view_.least[i]) && std::isinf(view_.most[i])) held_.push_back(i);
@@ -75,6 +76,7 @@ class DenseSqp {
     bool moved = true;
     bool model_fits = false;
     bool optimal = false;
+    int hessians_here = 0;
     while (iterations++ < limit && !request.deadline.passed()) {
       if (moved) {
         view_.linearise(u_, gradient_, model_.normals, below_, above_);
@@ -82,7 +84,9 @@ class DenseSqp {
           return iterations == 1 ? ConvexStatus::NotFinite : ConvexStatus::Inaccurate;
         }
       }
-      if (!model_fits) view_.hessian(u_, multipliers_, hessian_);
+      // At the same point, only the first model's multipliers can change the Hessian much.
+      hessians_here = moved ? 0 : hessians_here;
+      if (!model_fits && hessians_here++ < 2) view_.hessian(u_, multipliers_, hessian_);
       if (!solve_model()) break;
 
       const T row_error = measure_optimality();
@@ -100,8 +104,8 @@ class DenseSqp {
       const T ratio = try_step(predicted);
       moved = ratio > T(1e-2);
       model_fits = std::abs(ratio - 1) < T(1e-3) && !saturated_ && iterations > 1;
-      if (ratio > T(0.5))
-        radius_ = std::max(radius_, (std::abs(ratio - 1) < T(0.02) ? 8 : 2) * length);
+      const T growth = std::abs(ratio - 1) < T(0.02) ? 8 : 2;
+      if (ratio > T(0.5)) radius_ = std::max(radius_, growth * length);
       if (ratio < T(0.1)) radius_ = length / 4;
       if (!moved && (optimal || radius_ <= machine_epsilon<T>)) break;
       optimal = optimal && !moved;
@@ -117,11 +121,15 @@ class DenseSqp {
   /// its gradient vanishes at the solution.
   T evaluate(const Vector<T>& u, Vector<T>& values) {
     const T value = view_.evaluate(u, values);
-    values = (values.array().abs() <= tolerance_ / 2).select(T(0), values);
+    blas::generate(values,
+                   [&](Index i) { return std::abs(values[i]) <= tolerance_ / 2 ? 0 : values[i]; });
     return value;
   }
 
   [[nodiscard]] T largest_multiplier() const { return detail::max_abs(multipliers_); }
+  [[nodiscard]] T row_change(Index i) const {
+    return blas::dot(blas::column(model_.normals, i), qp_.step());
+  }
   [[nodiscard]] T rounding() const { return 16 * machine_epsilon<T> * std::abs(value_); }
 
   /// The l1 violation of the rows whose multipliers may exceed the cap.
@@ -143,77 +151,24 @@ class DenseSqp {
     return sum;
   }
 
-  /// Replaces H by P H P + curvature (I - P), where P projects on the null space of the rows that
-  /// held in the last model. If they hold again, the step is still Newton's.
-  void decouple_held_rows(T curvature) {
-    const Index n = view_.size();
-    const Index m = view_.rows();
-    Matrix<T>& h = model_.hessian;
-    to_rows_.setZero(n);
-    Index rank = 0;
-    for (const Index row : held_) {
-      if (rank == n) break;
-      auto q = basis_.col(rank);
-      if (row < m) {
-        q = model_.normals.col(row);
-      } else {
-        const Index j = (row - m) % n;
-        if (below_[j] < 0 && above_[j] > 0) continue;  // a side of the trust region
-        q.setUnit(j);
-      }
-      const T unmet = (row < m ? values_[row] : 0) + q.dot(to_rows_);
-      const T length = q.norm();
-      for (Index k = 0; k < rank; ++k) q -= basis_.col(k).dot(q) * basis_.col(k);
-      const T free_length = q.norm();
-      if (!(free_length > std::sqrt(machine_epsilon<T>) * length)) continue;
-      q /= free_length;
-      to_rows_ -= (unmet / free_length) * q;
-      ++rank;
-      for (Index j = 0; j < n; ++j) scratch_[j] = h.col(j).dot(q);
-      scratch_ -= (scratch_.dot(q) + curvature) / 2 * q;
-      for (Index j = 0; j < n; ++j) h.col(j) -= q[j] * scratch_ + scratch_[j] * q;
-    }
-    if (detail::max_abs(to_rows_) > radius_) return;
-    for (Index j = 0; j < n; ++j) model_.gradient[j] += (hessian_.col(j) - h.col(j)).dot(to_rows_);
-  }
-
-  /// Makes the model convex and factors it. The diagonal is raised only for what curvature is
-  /// negative along the rows that hold.
-  bool convexify() {
-    const T curvature = detail::max_abs(hessian_);
-    T shift =
-        (single ? T(1e-3) : T(1e-7)) * (detail::max_abs(gradient_) / radius_ + violation(values_)) +
-        (single ? T(1e-5) : T(1e-12)) * curvature + machine_epsilon<T> * machine_epsilon<T>;
-    model_.gradient = gradient_;
-    model_.hessian = hessian_;
-    model_.hessian.diagonal().array() += shift;
-    if (qp_.factor(model_)) return true;
-    decouple_held_rows(curvature);
-    shift = std::max(shift, (single ? T(1e-4) : T(1e-9)) * curvature);
-    for (int attempt = 0; attempt < 16; ++attempt, shift *= 8) {
-      model_.hessian.diagonal().array() += shift;
-      if (!qp_.factor(model_)) continue;
-      // Doubling keeps the model clear of singular.
-      model_.hessian.diagonal().array() += shift;
-      return qp_.factor(model_);
-    }
-    return false;
-  }
-
   /// Solves the QP, with a higher cap on the multipliers while it gains little feasibility.
   bool solve_model() {
-    if (!convexify()) return false;
     model_.values = values_;
-    model_.lower = below_.cwiseMax(-radius_);
-    model_.upper = above_.cwiseMin(radius_);
+    blas::generate(model_.lower, [&](Index j) { return std::max(below_[j], -radius_); });
+    blas::generate(model_.upper, [&](Index j) { return std::min(above_[j], radius_); });
+    const T shift =
+        (single ? T(1e-3) : T(1e-7)) * (detail::max_abs(gradient_) / radius_ + violation(values_)) +
+        (single ? T(1e-5) : T(1e-12)) * detail::max_abs(hessian_) +
+        machine_epsilon<T> * machine_epsilon<T>;
+    if (!convexifier_.apply(hessian_, gradient_, shift, held_, model_, qp_)) return false;
     while (true) {
-      model_.least = view_.least.cwiseMax(-cap_);
-      model_.most = view_.most.cwiseMin(cap_);
+      blas::generate(model_.least, [&](Index i) { return std::max(view_.least[i], -cap_); });
+      blas::generate(model_.most, [&](Index i) { return std::min(view_.most[i], cap_); });
       qp_.solve(model_, tolerance_ / 1000);
       if (!detail::all_finite(qp_.step())) return false;
-      multipliers_ = qp_.multipliers().cwiseMax(model_.least).cwiseMin(model_.most);
       for (Index i = 0; i < values_.size(); ++i) {
-        linear_values_[i] = values_[i] + model_.normals.col(i).dot(qp_.step());
+        multipliers_[i] = std::clamp(qp_.multipliers()[i], model_.least[i], model_.most[i]);
+        linear_values_[i] = values_[i] + row_change(i);
       }
       saturated_ = largest_multiplier() >= cap_;
       if (!saturated_ || cap_ >= largest_cap) break;
@@ -230,11 +185,13 @@ class DenseSqp {
     T row_error = 0;
     for (Index i = 0; i < values_.size(); ++i) {
       const T z = multipliers_[i];
-      if (z != 0) scratch_ += z * model_.normals.col(i);
+      if (z != 0) blas::add(scratch_, z, blas::column(model_.normals, i));
       row_error = std::max(row_error,
                            std::abs(std::clamp(values_[i], view_.least[i] - z, view_.most[i] - z)));
     }
-    stationarity_ = detail::max_abs((-scratch_).cwiseMax(below_).cwiseMin(above_));
+    blas::generate(scratch_,
+                   [&](Index j) { return std::clamp(-scratch_[j], below_[j], above_[j]); });
+    stationarity_ = detail::max_abs(scratch_);
     return row_error;
   }
 
@@ -251,8 +208,9 @@ class DenseSqp {
   T predicted_decrease() {
     const Vector<T>& step = qp_.step();
     T curvature = 0;
-    for (Index j = 0; j < step.size(); ++j) curvature += step[j] * hessian_.col(j).dot(step);
-    const T change = gradient_.dot(step) + std::max(curvature, T(0)) / 2;
+    for (Index j = 0; j < step.size(); ++j)
+      curvature += step[j] * blas::dot(blas::column(hessian_, j), step);
+    const T change = blas::dot(gradient_, step) + std::max(curvature, T(0)) / 2;
     const T gain = violation(values_) - violation(linear_values_);
     T needed = T(1.5) * largest_multiplier();
     if (gain > tolerance_) needed = std::max(needed, 2 * change / gain);
@@ -261,10 +219,11 @@ class DenseSqp {
   }
 
   /// Takes the step, after second-order corrections that follow the rows' curvature, if the merit
-  /// function falls. Returns the
-  /// ratio of the actual to the predicted decrease.
+  /// function falls. Returns the ratio of the actual to the predicted decrease.
   T try_step(T predicted) {
-    const T noise = rounding() + 8 * machine_epsilon<T> * weight_ * static_cast<T>(values_.size());
+    // A long sum carries more rounding than its last digit.
+    const T noise =
+        32 * rounding() + 8 * machine_epsilon<T> * weight_ * static_cast<T>(values_.size());
     if (!(predicted > -noise)) return 0;
     const T merit = value_ + penalty(values_);
     T last_excess = infinity<T>;
@@ -272,9 +231,7 @@ class DenseSqp {
     T best_value = 0;
     for (int corrections = 0; corrections <= 6; ++corrections) {
       if (corrections > 0) {
-        for (Index i = 0; i < values_.size(); ++i) {
-          model_.values[i] = trial_values_[i] - model_.normals.col(i).dot(qp_.step());
-        }
+        blas::generate(model_.values, [&](Index i) { return trial_values_[i] - row_change(i); });
         qp_.solve(model_, tolerance_ / 1000);
       }
       view_.move(u_, qp_.step(), trial_);
@@ -283,14 +240,14 @@ class DenseSqp {
       const T ratio =
           (merit - value - penalty(trial_values_) + 2 * noise) / (predicted + 2 * noise);
       const T excess = penalty(trial_values_) - penalty(linear_values_);
-      if (ratio > best_ratio && trial_ != u_) {
+      if (ratio > best_ratio && blas::distance(trial_, u_) > 0) {
         best_ratio = ratio;
         best_value = value;
         best_.swap(trial_);
         best_values_ = trial_values_;
       }
-      if (ratio > T(0.75) || excess <= predicted / 10 + noise || excess > T(0.6) * last_excess)
-        break;
+      const bool correctable = excess > predicted / 10 + noise && excess <= T(0.6) * last_excess;
+      if (ratio > T(0.75) || !correctable) break;
       last_excess = excess;
     }
     if (best_ratio <= T(1e-2)) return 0;
@@ -304,8 +261,8 @@ class DenseSqp {
   detail::DenseQpModel<T> model_;
   detail::DenseQp<T> qp_;
   ProgramScales<T> own_scales_;
-  Matrix<T> hessian_, basis_;
-  Vector<T> to_rows_;  // the shortest step that meets the held rows
+  detail::Convexifier<T> convexifier_;
+  Matrix<T> hessian_;
   Vector<T> u_, trial_, best_, best_values_, gradient_, below_, above_, scratch_;
   Vector<T> values_, trial_values_, linear_values_, multipliers_;
   std::vector<Index> held_;

@@ -47,7 +47,7 @@ class DenseView {
     for (Index i = kept(); i < rows(); ++i) {
       using Kind = typename SetRow<T>::Kind;
       const SetRow<T>& row = set_row(i);
-      const T scale = row.kind == Kind::Ball ? row.bound : row.a.norm();
+      const T scale = row.kind == Kind::Ball ? row.bound : blas::norm(row.a);
       row_scale_[i] = scale > 0 ? scale : 1;
       least[i] = row.kind == Kind::Equality ? -infinity<T> : 0;
       most[i] = infinity<T>;
@@ -99,7 +99,7 @@ class DenseView {
       probe_[at] = upwards ? std::min(u[at] + length, set_.upper[at])
                            : std::max(u[at] - length, set_.lower[at]);
       lagrangian_gradient(probe_, multipliers, full_gradient_);
-      full_gradient_ -= base_gradient_;
+      blas::add(full_gradient_, -1, base_gradient_);
       gather(u, full_gradient_.data(), unit(u[at]) / (probe_[at] - u[at]) / scales_->objective,
              &out(0, j));
       probe_[at] = u[at];

@@ -16,13 +16,16 @@ template <Real T>
 struct AugmentedLagrangian {
   T value(const Vector<T>& u) {
     objective = program->evaluate(u, values);
-    multipliers = (centre + rho.cwiseProduct(values)).cwiseMax(least).cwiseMin(most);
-    const T proximal = (multipliers - centre).dot((multipliers - centre).cwiseQuotient(rho)) / 2;
-    return (objective + multipliers.dot(values) - proximal) / scale;
+    T sum = 0;
+    for (Index i = 0; i < values.size(); ++i) {
+      const T z = multipliers[i] = std::clamp(centre[i] + rho[i] * values[i], least[i], most[i]);
+      sum += z * values[i] - (z - centre[i]) * (z - centre[i]) / (2 * rho[i]);
+    }
+    return (objective + sum) / scale;
   }
   void gradient(const Vector<T>& u, Vector<T>& out) const {
     program->gradient(u, multipliers, out);
-    out *= 1 / scale;
+    blas::scale(out, 1 / scale, out);
   }
   void project(Vector<T>& u) const { program->project(u); }
   [[nodiscard]] bool separable() const { return program->separable(); }
@@ -66,27 +69,45 @@ class FirstOrder {
     const Index rows = program.rows();
     l.program = &program;
     l.scale = scales.objective;
-    for (Vector<T>* v : {&l.least, &l.most, &l.values, &l.multipliers}) v->resize(rows);
+    for (Vector<T>* v : {&l.least, &l.most, &l.values, &l.multipliers, &l.rho}) v->resize(rows);
     program.multiplier_bounds(l.least, l.most);
     l.centre.setZero(rows);
     if (multipliers.size() == rows && detail::all_finite(multipliers)) {
-      l.centre = multipliers.cwiseMax(l.least).cwiseMin(l.most);
+      blas::generate(l.centre,
+                     [&](Index i) { return std::clamp(multipliers[i], l.least[i], l.most[i]); });
     }
-    l.rho =
-        (first_stiffness_ * scales.objective / reach / scales.rows.array()) / scales.rows.array();
+    const T curvature = first_stiffness_ * scales.objective / reach;
+    blas::copy(l.rho, scales.rows);
+    detail::pool_similar<T>(l.rho);
+    blas::generate(l.rho, [&](Index i) { return curvature / l.rho[i] / l.rho[i]; });
   }
 
   /// The largest error in feasibility or complementarity, as a distance.
   [[nodiscard]] T row_error(const ProgramScales<T>& scales) const {
     const auto& l = lagrangian_;
-    return detail::max_abs(l.values.cwiseMax((l.least - l.multipliers).cwiseQuotient(l.rho))
-                               .cwiseMin((l.most - l.multipliers).cwiseQuotient(l.rho))
-                               .cwiseQuotient(scales.rows));
+    T worst = 0;
+    for (Index i = 0; i < l.values.size(); ++i) {
+      const T error = std::clamp(l.values[i], (l.least[i] - l.multipliers[i]) / l.rho[i],
+                                 (l.most[i] - l.multipliers[i]) / l.rho[i]);
+      worst = std::max(worst, std::abs(error) / scales.rows[i]);
+    }
+    return worst;
+  }
+
+  /// How much the multipliers' next move will change the gradient.
+  [[nodiscard]] T pull(const ProgramScales<T>& scales) const {
+    T sum = 0;
+    for (Index i = 0; i < scales.rows.size(); ++i) {
+      const T change =
+          (lagrangian_.multipliers[i] - lagrangian_.centre[i]) * scales.rows[i] / scales.objective;
+      sum += change * change;
+    }
+    return std::sqrt(sum);
   }
 
   ConvexStatus iterate(const ConvexRequest<T>& request, const ProgramScales<T>& scales, T reach,
                        ConvexSolution<T>& solution) {
-    constexpr T stiffest = std::same_as<T, float> ? T(1e5) : T(1e10);
+    constexpr T stiffest = std::same_as<T, float> ? T(1e3) : T(1e6);
     auto& l = lagrangian_;
     Vector<T>& u = solution.point;
     const Index limit = request.max_iterations > 0 ? request.max_iterations : 20'000;
@@ -94,15 +115,14 @@ class FirstOrder {
     const T early_stop = request.residual / scales.objective;
     const T goal = std::max(request.tolerance, early_stop);
     T stiffness = 1;
+    T stride = 1;
     T last_error = infinity<T>;
-    for (int stalls = 0, round = 0; stalls < 4 && round < 200; ++round) {
+    for (int stalls = 0, round = 0;; ++round) {
       // The inner solve need only be as accurate as the multipliers' next move.
-      const auto pull = [&] {
-        return (l.multipliers - l.centre).cwiseProduct(scales.rows).norm() / scales.objective;
-      };
+
       const T loosest = std::pow(T(0.3), static_cast<T>(round + 1));
       bool stalled = false;
-      while (!stalled && inner_.residual() > std::max(goal, std::min(pull() / 10, loosest))) {
+      while (!stalled && inner_.residual() > std::max(goal, std::min(pull(scales) / 10, loosest))) {
         if (solution.iterations >= limit || request.deadline.passed())
           return ConvexStatus::Inaccurate;
         ++solution.iterations;
@@ -115,21 +135,29 @@ class FirstOrder {
       const T rounding = 16 * machine_epsilon<T> * reach;
       const T allowed = std::max({request.tolerance, early_stop * reach / stiffness, rounding});
       if (error <= allowed && inner_.residual() <= goal) return ConvexStatus::Solved;
-      stalls += stalled && (error <= allowed || error > last_error / 2) ? 1 : 0;
-      l.centre = l.multipliers;
-      if (error > allowed && error > last_error / 4 && !stalled) {
-        if (stiffness >= stiffest && error > T(0.9) * last_error) return ConvexStatus::Infeasible;
-        if (stiffness < stiffest) {
-          stiffness *= 5;
-          l.rho *= 5;
-          inner_.forget(T(0.2));
-        }
+      const bool slow = error > allowed && error > last_error / 4;
+      const bool stuck = error > T(0.9) * last_error;
+      if (stuck && error > allowed && stiffness * stride >= stiffest * stiffest &&
+          error > std::sqrt(request.tolerance) / 100) {
+        return ConvexStatus::Infeasible;
+      }
+      stalls += stalled && (error <= allowed || inner_.residual() > pull(scales)) ? 1 : 0;
+      if (stalls == 4 || round == 200) return ConvexStatus::Inaccurate;
+
+      // Rows that are any stiffer would magnify rounding, so from there on the multipliers stride.
+      stride = slow && stiffness >= stiffest && error < last_error * T(1.01) ? 3 * stride : 1;
+      blas::generate(l.centre, [&](Index i) {
+        return std::clamp(l.centre[i] + stride * (l.multipliers[i] - l.centre[i]), l.least[i],
+                          l.most[i]);
+      });
+      if (slow && stiffness < stiffest) {
+        stiffness *= 5;
+        blas::scale(l.rho, 5, l.rho);
+        inner_.forget(T(0.2));
       }
       last_error = error;
       if (!inner_.refresh(l, u)) return ConvexStatus::Inaccurate;
     }
-    const bool stuck = last_error > std::sqrt(request.tolerance) && stiffness > 100;
-    return stuck ? ConvexStatus::Infeasible : ConvexStatus::Inaccurate;
   }
 
   detail::AugmentedLagrangian<T> lagrangian_;

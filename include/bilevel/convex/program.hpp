@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bilevel/core/types.hpp"
+#include "bilevel/core/blas.hpp"
 #include "bilevel/sets/concepts.hpp"
 
 namespace bilevel {
@@ -42,10 +42,10 @@ class ConvexProgram {
 
   /// The gradient of row i as column i, for small programs. `unit` is scratch space, one per row.
   virtual void row_gradients(ConstRef<T> u, Ref<T> unit, MatrixRef<T> columns) const {
-    unit.setZero();
+    blas::fill(unit, 0);
     for (Index i = 0; i < rows(); ++i) {
       unit[i] = 1;
-      rows_gradient(u, unit, columns.col(i));
+      rows_gradient(u, unit, blas::column(columns, i));
       unit[i] = 0;
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "bilevel/convex/program.hpp"
@@ -28,10 +29,11 @@ T positive_or_one(T scale) {
   return scale > 0 && std::isfinite(scale) ? scale : T(1);
 }
 
-/// The norm of 1 + |u|: the length against which a move from u is judged.
-template <class Derived>
-typename Derived::Scalar extent(const Eigen::MatrixBase<Derived>& u) {
-  return (u.array().abs() + 1).matrix().norm();
+/// probe = v + radius (1 + |v|) times a random direction, entry by entry.
+template <Real T>
+void fill_near(Random& random, ConstRef<T> v, T radius, Ref<T> probe) {
+  fill_direction<T>(random, probe);
+  blas::generate(probe, [&](Index j) { return v[j] + radius * (1 + std::abs(v[j])) * probe[j]; });
 }
 
 /// The gradient norms of all rows at once, from secants along a few random directions d:
@@ -47,7 +49,7 @@ class RowNorms {
     if (norms_.size() == 0) return norms_;
     const T root_size = std::sqrt(static_cast<T>(u.size()));
     // A short d keeps the curvature of a long sum out of its slope.
-    const T spread = T(neighbourhood) * (1 + u.norm() / root_size) *
+    const T spread = T(neighbourhood) * (1 + blas::norm(u) / root_size) *
                      std::max(1 / root_size, std::cbrt(machine_epsilon<T>) * 10);
     Random random(1);
     rows(u, centre_);
@@ -55,11 +57,12 @@ class RowNorms {
     T samples = 0;
     for (int k = 0; k < 6; ++k) {
       fill_direction<T>(random, probe);
-      probe = u + spread * probe;
+      blas::combine(probe, u, spread, probe);
       project(probe);
       rows(probe, values_);
       if (!all_finite(values_)) continue;
-      norms_ += (values_ - centre_).cwiseAbs2();
+      blas::add(values_, -1, centre_);
+      blas::generate(norms_, [&](Index i) { return norms_[i] + values_[i] * values_[i]; });
       ++samples;
     }
     for (Index i = 0; i < norms_.size(); ++i) {
@@ -73,30 +76,47 @@ class RowNorms {
   Vector<T> centre_, values_, norms_;
 };
 
+/// Gives the median to the norms that differ from their neighbours' by no more than the secants'
+/// noise. Rows that are alike would otherwise get unlike steps, which costs many iterations.
+template <Real T>
+void pool_similar(Ref<T> norms) {
+  constexpr Index window = 64;
+  const Index windows = (norms.size() + window - 1) / window;
+  std::array<T, window> sorted{};
+  for (Index k = 0; k < windows && norms.size() >= 16; ++k) {
+    const Index first = k * norms.size() / windows;
+    const Index count = (k + 1) * norms.size() / windows - first;
+    std::copy_n(norms.data() + first, count, sorted.begin());
+    const auto median = sorted.begin() + count / 2;
+    std::nth_element(sorted.begin(), median, sorted.begin() + count);
+    for (Index i = first; i < first + count; ++i) {
+      if (norms[i] > *median / 8 && norms[i] < T(2.5) * *median) norms[i] = *median;
+    }
+  }
+}
+
 /// The root mean square of each entry of a gradient over u and a few points around it. These come
 /// in opposite pairs, so that a set's boundary cannot hide a direction.
 template <Real T, class Gradient, class Project>
 Vector<T> typical_gradient(ConstRef<T> u, Index entries, const Gradient& gradient,
                            const Project& project) {
   const int probes = u.size() < 100 ? 4 : 2;
-  Vector<T> probe = u;
+  Vector<T> probe = blas::copy_of(u);
   Vector<T> sample(entries);
   Vector<T> sum = Vector<T>::Zero(entries);
   T samples = 0;
   for (int k = -1; k < probes; ++k) {
     if (k >= 0) {
       Random random(static_cast<std::uint64_t>(k / 2));
-      fill_direction<T>(random, probe);
-      const T radius = static_cast<T>(k % 2 == 0 ? neighbourhood : -neighbourhood);
-      probe = u + radius * probe.cwiseProduct((u.array().abs() + 1).matrix());
+      fill_near<T>(random, u, static_cast<T>(k % 2 == 0 ? neighbourhood : -neighbourhood), probe);
       project(probe);
     }
     gradient(probe, sample);
     if (!all_finite(sample)) continue;
-    sum += sample.cwiseAbs2();
+    blas::generate(sum, [&](Index j) { return sum[j] + sample[j] * sample[j]; });
     ++samples;
   }
-  sum = (sum / std::max(samples, T(1))).cwiseSqrt();
+  blas::generate(sum, [&](Index j) { return std::sqrt(sum[j] / std::max(samples, T(1))); });
   return sum;
 }
 
@@ -110,7 +130,7 @@ ProgramScales<T> estimate_scales(const ConvexProgram<T>& program,
   const auto project = [&](Ref<T> at) { program.project(at); };
   const auto gradient = [&](ConstRef<T> at, Ref<T> out) { program.gradient(at, no_weights, out); };
   const auto rows = [&](ConstRef<T> at, Ref<T> values) { program.evaluate(at, values); };
-  const T objective = detail::typical_gradient<T>(u, u.size(), gradient, project).norm();
+  const T objective = blas::norm(detail::typical_gradient<T>(u, u.size(), gradient, project));
   Vector<T> probe(u.size());
   return {detail::positive_or_one(objective),
           detail::RowNorms<T>(program.rows()).estimate(u, probe, rows, project)};

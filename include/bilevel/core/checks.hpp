@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "bilevel/core/blas.hpp"
 #include "bilevel/core/types.hpp"
 
 namespace bilevel::detail {

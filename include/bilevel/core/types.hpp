@@ -50,17 +50,5 @@ constexpr auto& unwrap(Held& held) {
   }
 }
 
-/// Vectorised, unlike Eigen's allFinite(): 0 * v is NaN exactly where v is not finite.
-template <class Derived>
-bool all_finite(const Eigen::MatrixBase<Derived>& v) {
-  return (v * typename Derived::Scalar(0)).sum() == 0;
-}
-
-/// The largest magnitude, and 0 for an empty vector.
-template <class Derived>
-typename Derived::Scalar max_abs(const Eigen::MatrixBase<Derived>& v) {
-  return v.size() == 0 ? typename Derived::Scalar(0) : v.cwiseAbs().maxCoeff();
-}
-
 }  // namespace detail
 }  // namespace bilevel

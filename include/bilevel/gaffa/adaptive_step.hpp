@@ -23,7 +23,7 @@ class AdaptiveStep {
   }
 
   void start(const Oracle<T>& o, GaffaState<T>& s) {
-    last_direction_.resize(o.size());
+    last_direction_.setZero(o.size());
     metric_.resize(o);
     run_ = {};
     watch_ = {};
@@ -39,8 +39,8 @@ class AdaptiveStep {
       run_.momentum_age = 0;
     }
     if (swinging()) {
-      s.theta = s.y();
-      s.lambda = s.z();
+      blas::copy(s.theta, s.y());
+      blas::copy(s.lambda, s.z());
     }
     carried_ = s.theta;
     watch_ = {.measured_at = s.iteration,
@@ -52,7 +52,7 @@ class AdaptiveStep {
   bool wants_restart(const GaffaState<T>& s) {
     if (swinging()) return true;
     const Index age = s.iteration - watch_.measured_at;
-    run_.routine = age >= 24 + 2 * watch_.measured_at ||
+    run_.routine = age >= (watch_.measured_at == 0 ? 4 : 16 + 2 * watch_.measured_at) ||
                    (watch_.travelled > watch_.range && age >= 2 + s.iteration / 4);
     return run_.routine;
   }
@@ -69,60 +69,73 @@ class AdaptiveStep {
 
   /// With the step gamma1 this is the fixed-point map of theta*, which contracts by `smoothing`.
   void move_theta(GaffaState<T>& s, Ref<T> gradient) const {
-    s.theta = s.y() - s.gamma1 * gradient;
+    blas::combine(s.theta, s.y(), -s.gamma1, gradient);
   }
 
   void move(const Oracle<T>& o, GaffaState<T>& s) {
     const Vector<T>& current = s.previous;
     Vector<T>& next = s.point;
     s.x_metric = metric_.x_step(s);
-    if (s.iteration > watch_.measured_at + 1) adapt_length(o, s);
     watch_theta(s);
+    if (s.iteration > watch_.measured_at + 1) adapt_length(o, s);
     last_direction_ = s.direction;
 
-    o.x(next) = o.x(current) - (run_.length * s.x_metric) * o.x(s.direction);
-    o.y(next) = o.y(current) - (run_.length * s.gamma1) * o.y(s.direction);
-    o.z(next) = o.z(current) - run_.length * metric_.z_step().cwiseProduct(o.z(s.direction));
-    o.project_point(next);
+    detail::projected_step<T>(o, s, current, run_.length, metric_.z_step(), next);
 
-    if (product(o, s, current - next, next - anchor_) > 0) run_.momentum_age = 0;
+    if (turns_back(o, s, current, next)) run_.momentum_age = 0;
     const auto age = static_cast<T>(run_.momentum_age++);
     anchor_ = next + age / (age + 3) * (next - anchor_);
     next.swap(anchor_);
     o.project_point(next);
 
     // theta* and lambda* move nearly as y and z do.
-    s.theta += o.y(next) - o.y(current);
-    o.project(Block::Y, s.theta);
+    const auto carry = [&](Vector<T>& auxiliary, Block block, Index start) {
+      auxiliary += blas::slice(next, start, auxiliary.size()) -
+                   blas::slice(current, start, auxiliary.size());
+      o.project(block, auxiliary);
+    };
+    carry(s.theta, Block::Y, o.nx);
+    if (o.minimax) carry(s.lambda, Block::Z, o.nx + o.ny);
     carried_ = s.theta;
-    if (o.minimax) {
-      s.lambda += o.z(next) - o.z(current);
-      o.project(Block::Z, s.lambda);
-    }
   }
 
  private:
   static constexpr T longest_length = T(1.5);
 
-  /// The inner product of two moves in the inverse of the metric.
-  template <class A, class B>
-  [[nodiscard]] T product(const Oracle<T>& o, const GaffaState<T>& s, const A& a,
-                          const B& b) const {
-    return o.x(a).dot(o.x(b)) / s.x_metric + o.y(a).dot(o.y(b)) / s.gamma1 +
-           o.z(a).dot(o.z(b).cwiseQuotient(metric_.z_step()));
+  /// The squared distance from a to b, in the inverse of the metric (-1) or in the metric (1).
+  template <int Power>
+  [[nodiscard]] T squared(const Oracle<T>& o, const GaffaState<T>& s, const Vector<T>& a,
+                          const Vector<T>& b) const {
+    const auto weigh = [](T distance, T step) {
+      return Power > 0 ? distance * step : distance / step;
+    };
+    return weigh(blas::squared_distance(o.x(a), o.x(b)), s.x_metric) +
+           weigh(blas::squared_distance(o.y(a), o.y(b)), s.gamma1) +
+           detail::weighted_distance<Power, T>(o.z(a), o.z(b), metric_.z_step());
+  }
+
+  /// True if the gradient step from `current` to `next` runs against the last move.
+  [[nodiscard]] bool turns_back(const Oracle<T>& o, const GaffaState<T>& s,
+                                const Vector<T>& current, const Vector<T>& next) const {
+    const auto product = [&](Index start, Index count) {
+      const auto part = [&](const Vector<T>& v) { return blas::slice(v, start, count); };
+      return (part(current) - part(next)).dot(part(next) - part(anchor_));
+    };
+    T sum = product(0, o.nx) / s.x_metric + product(o.nx, o.ny) / s.gamma1;
+    for (Index i = 0, at = o.nx + o.ny; i < o.nz; ++i, ++at) {
+      sum += (current[at] - next[at]) * (next[at] - anchor_[at]) / metric_.z_step()[i];
+    }
+    return sum > 0;
   }
 
   /// The length follows the inverse of the local Lipschitz constant: down at once, and up slowly.
   void adapt_length(const Oracle<T>& o, const GaffaState<T>& s) {
-    const auto move = s.previous - s.point;
-    const auto change = s.direction - last_direction_;
-    const T distance = std::sqrt(product(o, s, move, move));
+    // theta's correction changes the direction too, and so counts as part of the move.
+    const T distance =
+        std::sqrt(squared<-1>(o, s, s.previous, s.point) + watch_.correction / s.gamma1);
     if (!(distance > 0)) return;
     watch_.travelled += distance;
-    const T secant =
-        T(0.7) * distance /
-        std::sqrt(o.x(change).squaredNorm() * s.x_metric + o.y(change).squaredNorm() * s.gamma1 +
-                  o.z(change).cwiseAbs2().dot(metric_.z_step()));
+    const T secant = T(0.7) * distance / std::sqrt(squared<1>(o, s, s.direction, last_direction_));
     T& length = run_.length;
     if (secant < length / 2) run_.momentum_age = 0;
     const T growth = secant > 4 * length && length < T(0.25) ? T(1.5) : T(1.1);
@@ -132,9 +145,9 @@ class AdaptiveStep {
 
   /// Counts the steps in a row whose correction of theta grew and rivalled theta - y itself.
   void watch_theta(const GaffaState<T>& s) {
-    const T correction = (s.theta - carried_).squaredNorm();
+    const T correction = blas::squared_distance(s.theta, carried_);
     const bool swung = correction > watch_.correction &&
-                       2 * correction > (s.theta - s.layout.y(s.previous)).squaredNorm();
+                       2 * correction > blas::squared_distance(s.theta, s.layout.y(s.previous));
     watch_.swings = swung ? watch_.swings + 1 : 0;
     watch_.correction = correction;
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "bilevel/core/random.hpp"
+#include "bilevel/gaffa/adam_rule.hpp"
 #include "bilevel/gaffa/adaptive_step.hpp"
 #include "bilevel/gaffa/run.hpp"
 #include "bilevel/gaffa/schedules.hpp"
@@ -29,6 +30,13 @@ Vector<T> starting_point(AnOracle& oracle, ConstRef<T> x0, ConstRef<T> y0, Const
   return oracle.join(x0, y0, z0);
 }
 
+/// Secants and stages need exact gradients, so minibatch problems have defaults of their own.
+template <class P>
+using DefaultRule = std::conditional_t<P::minibatch, AdamRule<typename P::Scalar>,
+                                       AdaptiveStep<typename P::Scalar>>;
+template <class P>
+using DefaultSchedule = std::conditional_t<P::minibatch, PowerPenalty, StagedPenalty>;
+
 }  // namespace detail
 
 /// BiC-GAFFA (Yao, Yin, Zeng and Zhang, ICLR 2025): projected gradient steps on F / c + G in a
@@ -36,8 +44,8 @@ Vector<T> starting_point(AnOracle& oracle, ConstRef<T> x0, ConstRef<T> y0, Const
 /// convex in y, and concave in z if it is a minimax problem.
 ///
 /// Call `solve`, or `start` and then `step` as often as you like.
-template <BilevelProblem P, StepRule<typename P::Scalar> Rule = AdaptiveStep<typename P::Scalar>,
-          PenaltySchedule<typename P::Scalar> Schedule = StagedPenalty>
+template <BilevelProblem P, StepRule<typename P::Scalar> Rule = detail::DefaultRule<P>,
+          PenaltySchedule<typename P::Scalar> Schedule = detail::DefaultSchedule<P>>
 class BicGaffa {
   using T = typename P::Scalar;
   using Loop = detail::GaffaLoop<T, Rule, Schedule>;

@@ -22,9 +22,9 @@ T random_probe(ConstRef<T> v, const Project& project, Ref<T> probe) {
   for (const T sign : {T(1), T(-1)}) {
     Random random(4);
     fill_direction<T>(random, probe);
-    probe = v + (sign * probe_length<T>(v) / probe.norm()) * probe;
+    blas::combine(probe, v, sign * probe_length<T>(v) / blas::norm(probe), probe);
     project(probe);
-    distance = (probe - v).norm();
+    distance = blas::distance(probe, v);
     if (distance > probe_length<T>(v) / 4) break;
   }
   return distance;
@@ -39,15 +39,15 @@ T largest_curvature(ConstRef<T> v, ConstRef<T> base, const Gradient& gradient,
   T distance = random_probe<T>(v, project, probe);
   for (int k = 0; k < 8 && distance > 0; ++k) {
     gradient(probe, change);
-    change -= base;
-    const T norm = change.norm();
+    blas::add(change, -1, base);
+    const T norm = blas::norm(change);
     if (!(norm > 0) || !std::isfinite(norm)) break;
     const bool settled = norm / distance < T(1.05) * largest;
     largest = std::max(largest, norm / distance);
     if (settled) break;
-    probe = v + (probe_length<T>(v) / norm) * change;
+    blas::combine(probe, v, probe_length<T>(v) / norm, change);
     project(probe);
-    distance = (probe - v).norm();
+    distance = blas::distance(probe, v);
   }
   return largest;
 }

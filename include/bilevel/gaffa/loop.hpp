@@ -46,7 +46,7 @@ class GaffaLoop {
     failure_.reset();
     if constexpr (staged) checkpoint_ = s.point;
     checkpoint_gap_ = stage_gap_ = last_gap_ = infinity<T>;
-    far_ = (std::same_as<T, float> ? T(1e4) : T(1e6)) * extent(s.point.head(primal_size(o)));
+    far_ = (std::same_as<T, float> ? T(1e4) : T(1e6)) * extent(blas::head(s.point, primal_size(o)));
   }
 
   /// Starts the schedule, from no less than this penalty if it can.
@@ -123,8 +123,9 @@ class GaffaLoop {
     if (o.upper_row_count == 0) return;
     o.upper_rows(s.point, s.upper_weights);
     if (!all_finite(s.upper_weights)) s.direction[0] = not_a_number<T>;
-    s.upper_weights =
-        (s.upper_multipliers + s.upper_stiffness.cwiseProduct(s.upper_weights)).cwiseMax(T(0));
+    blas::generate(s.upper_weights, [&](Index i) {
+      return std::max(s.upper_multipliers[i] + s.upper_stiffness[i] * s.upper_weights[i], T(0));
+    });
     if (max_abs(s.upper_weights) > 0)
       o.add_upper_rows_gradient(s.point, s.upper_weights, s.direction);
   }
@@ -132,23 +133,20 @@ class GaffaLoop {
   /// Lengths are in the units of y, into which the metric converts the other blocks.
   void measure(const Oracle<T>& o) {
     const GaffaState<T>& s = state_;
-    o.x(scratch_) = s.x() - s.x_metric * o.x(s.direction);
-    o.y(scratch_) = s.y() - s.gamma1 * o.y(s.direction);
-    o.z(scratch_) = s.z() - s.gamma2.cwiseProduct(o.z(s.direction));
-    o.project_point(scratch_);
-    const auto in_y_units = [&](const auto& move, const Vector<T>& metric) {
-      return s.gamma1 * move.dot(move.cwiseQuotient(metric));
+    projected_step<T>(o, s, s.point, 1, s.gamma2, scratch_);
+    const auto in_y_units = [&](ConstRef<T> a, ConstRef<T> b, const Vector<T>& metric) {
+      return s.gamma1 * weighted_distance<-1, T>(a, b, metric);
     };
-    const T in_x = (o.x(scratch_) - s.x()).squaredNorm() * s.gamma1 / s.x_metric;
+    const T in_x = blas::squared_distance(o.x(scratch_), s.x()) * s.gamma1 / s.x_metric;
     const T in_yz =
-        (o.y(scratch_) - s.y()).squaredNorm() + in_y_units(o.z(scratch_) - s.z(), s.gamma2);
+        blas::squared_distance(o.y(scratch_), s.y()) + in_y_units(o.z(scratch_), s.z(), s.gamma2);
     GaffaMeasures<T>& m = measures_;
     m.movement = std::sqrt(in_x + in_yz);
     m.residual = s.penalty / s.gamma1 * std::sqrt(in_x * s.gamma1 / s.x_metric + in_yz);
     m.stationarity = m.residual / s.upper_slope;
     m.gap_length =
-        std::sqrt((s.theta - s.y()).squaredNorm() + in_y_units(s.lambda - s.z(), s.gamma2) +
-                  in_y_units(s.upper_weights - s.upper_multipliers, s.upper_stiffness));
+        std::sqrt(blas::squared_distance(s.theta, s.y()) + in_y_units(s.lambda, s.z(), s.gamma2) +
+                  in_y_units(s.upper_weights, s.upper_multipliers, s.upper_stiffness));
     m.infeasibility = m.gap_length / extent(s.y());
   }
 
@@ -156,15 +154,15 @@ class GaffaLoop {
   void measure_upper(const Oracle<T>& o) {
     GaffaState<T>& s = state_;
     const Index primal = primal_size(o);
-    const auto at = s.point.head(primal);
+    const auto at = blas::head(s.point, primal);
     s.previous = s.point;
     o.upper_gradient(s.point, s.direction);
     const T curvature = largest_curvature<T>(
-        at, s.direction.head(primal),
+        at, blas::head(s.direction, primal),
         [&](ConstRef<T> /*probe*/, Ref<T> /*change*/) { o.upper_gradient(s.previous, scratch_); },
-        [&](Ref<T> /*probe*/) { o.project_point(s.previous); }, s.previous.head(primal),
-        scratch_.head(primal));
-    const T slope = s.direction.norm();
+        [&](Ref<T> /*probe*/) { o.project_point(s.previous); }, blas::head(s.previous, primal),
+        blas::head(scratch_, primal));
+    const T slope = blas::norm(s.direction);
     s.upper_curvature = positive_or_one(std::max(curvature, slope / extent(at)));
     s.upper_slope = positive_or_one(std::max(slope, curvature * extent(at) * T(neighbourhood / 4)));
     s.previous = s.point;
@@ -172,8 +170,10 @@ class GaffaLoop {
 
   void reset_auxiliaries(const Oracle<T>& o) {
     GaffaState<T>& s = state_;
-    s.theta = s.y();
-    s.lambda = s.z();
+    s.theta.resize(o.ny);
+    s.lambda.resize(o.nz);
+    blas::copy(s.theta, s.y());
+    blas::copy(s.lambda, s.z());
     s.upper_multipliers.setZero(o.upper_row_count);
     s.upper_weights.setZero(o.upper_row_count);
   }
@@ -187,7 +187,7 @@ class GaffaLoop {
   /// has them.
   bool recover(const Oracle<T>& o) {
     GaffaState<T>& s = state_;
-    const bool overflow = !(s.point.head(primal_size(o)).norm() <= far_);
+    const bool overflow = !(blas::norm(blas::head(s.point, primal_size(o))) <= far_);
     s.point = s.previous;
     reset_auxiliaries(o);
     if constexpr (requires { rule_.retreat(); }) {
@@ -208,7 +208,7 @@ class GaffaLoop {
       checkpoint_gap_ = std::max(measures_.gap_length, T(neighbourhood) * extent(s.y()));
     }
     if (!(measures_.gap_length <= 20 * checkpoint_gap_ &&
-          s.point.head(primal_size(o)).norm() <= far_)) {
+          blas::norm(blas::head(s.point, primal_size(o))) <= far_)) {
       // Back to where the stage began. A sudden jump is a step too long; a steady climb shows that
       // F / c + G is unbounded below at this c.
       if (++rollbacks_ > 8) failure_ = Status::Diverged;
@@ -221,7 +221,7 @@ class GaffaLoop {
       if (!overshot) schedule_.raise();
     } else if (schedule_.stage_ends(s, measures_)) {
       if (measures_.infeasibility > goal_) next_stage();
-      s.upper_multipliers = s.upper_weights * (s.penalty / schedule_.penalty(s));
+      blas::scale(s.upper_multipliers, s.penalty / schedule_.penalty(s), s.upper_weights);
       checkpoint_ = s.point;
       checkpoint_gap_ = infinity<T>;
     } else {

@@ -6,6 +6,7 @@
 #include "bilevel/core/monitor.hpp"
 #include "bilevel/core/result.hpp"
 #include "bilevel/gaffa/loop.hpp"
+#include "bilevel/gaffa/penalised_gap.hpp"
 #include "bilevel/lower/certifier.hpp"
 #include "bilevel/refine/escape.hpp"
 
@@ -81,8 +82,9 @@ class GaffaRun {
     if (failed && options_.finish && small_ && !unbounded_ && finish()) end = Status::Converged;
     if (end != Status::Converged) {
       // A stop or a limit still gets its lower-level solve, for a bounded time.
-      const Deadline grace(std::max(1.0, options_.time_limit / 10));
-      Certifier<T> certifier(o_, options_.tolerance, end == Status::TimeLimit ? grace : Deadline());
+      const Deadline grace(
+          std::max({1.0, options_.time_limit / 10, monitor_.deadline().remaining()}));
+      Certifier<T> certifier(o_, options_.tolerance, grace);
       Vector<T> point = loop_.state().point;
       certifier.certify(point, infinity<T>, result_);
       if (result_.status == Status::LowerInfeasible && certifier.move_into_domain(point)) {
@@ -103,7 +105,12 @@ class GaffaRun {
     PieceSearch<T> search(o_, loop_.state().point, options_.tolerance, monitor_.deadline());
     search.finish(loop_.state().point);
     unbounded_ = search.unbounded();
-    if (search.best().converged()) result_ = search.best();
+    if (search.best().converged()) {
+      result_ = search.best();
+    } else if (Loop::staged && !unbounded_ &&
+               (loop_.measures().infeasibility <= T(0.1) || !has_pieces(o_))) {
+      finish_by_penalty(o_, loop_.state(), options_.tolerance, monitor_.deadline(), result_);
+    }
     return result_.converged();
   }
 
@@ -118,7 +125,7 @@ class GaffaRun {
     const bool exact = stationary && m.infeasibility <= tolerance;
 
     if (options_.finish && !(exact && !small_) && finishes_ < most_finishes()) {
-      const bool close = m.infeasibility <= (small_ ? T(0.1) : T(3e-3));
+      const bool close = m.infeasibility <= T(0.1);
       const Index patience = (small_ ? 40 : close ? 180 : 400) * (Index{1} << (2 * finishes_));
       const bool overdue = iteration() >= patience;
       if ((new_stage && close) || overdue || exact) {

@@ -31,6 +31,32 @@ struct GaffaState {
   [[nodiscard]] auto z() const { return layout.z(point); }
 };
 
+namespace detail {
+
+/// sum_i (a_i - b_i)^2 weights_i^power, for a power of 1 or -1.
+template <int Power, Real T>
+T weighted_distance(ConstRef<T> a, ConstRef<T> b, const Vector<T>& weights) {
+  T sum = 0;
+  for (Index i = 0; i < a.size(); ++i) {
+    sum += (a[i] - b[i]) * (a[i] - b[i]) * (Power > 0 ? weights[i] : 1 / weights[i]);
+  }
+  return sum;
+}
+
+/// out = the projection of from - length * metric * direction.
+template <Real T>
+void projected_step(const Oracle<T>& o, const GaffaState<T>& s, const Vector<T>& from, T length,
+                    const Vector<T>& z_metric, Vector<T>& out) {
+  blas::combine(o.x(out), o.x(from), -length * s.x_metric, o.x(s.direction));
+  blas::combine(o.y(out), o.y(from), -length * s.gamma1, o.y(s.direction));
+  blas::generate(o.z(out), [&, z = o.z(from), direction = o.z(s.direction)](Index i) {
+    return z[i] - length * z_metric[i] * direction[i];
+  });
+  o.project_point(out);
+}
+
+}  // namespace detail
+
 /// How far the last step's starting point was from solving the penalised problem, and the lower
 /// level.
 template <Real T = double>

@@ -17,7 +17,10 @@ namespace detail {
 /// The largest entry of |b - a| / (1 + |a|).
 template <Real T>
 T relative_distance(ConstRef<T> a, ConstRef<T> b) {
-  return max_abs(((b - a).array() / (a.array().abs() + 1)).matrix());
+  T largest = 0;
+  for (Index j = 0; j < a.size(); ++j)
+    largest = std::max(largest, std::abs(b[j] - a[j]) / (1 + std::abs(a[j])));
+  return largest;
 }
 
 /// The worst violation among rows that are `inequalities` and then equalities, as a distance. What
@@ -59,9 +62,9 @@ class Certifier {
     const T upper_value = o_.upper_value(point);
     const T upper = upper_violation(point);
     certificate.violation = std::max(lower_violation(point), upper);
-    result.x = o_.x(point);
-    result.y = o_.y(point);
-    (o_.minimax ? result.z : result.multipliers) = o_.z(point);
+    result.x = blas::copy_of(o_.x(point));
+    result.y = blas::copy_of(o_.y(point));
+    (o_.minimax ? result.z : result.multipliers) = blas::copy_of(o_.z(point));
     result.upper_value = solved ? upper_value : not_a_number<T>;
 
     if (status == ConvexStatus::NotFinite || !std::isfinite(upper_value) || std::isinf(upper)) {
@@ -102,15 +105,15 @@ class Certifier {
 
   /// Moves (x, y) to the nearest point that meets g and h; false if none was found.
   bool move_into_domain(Vector<T>& point) {
-    const detail::NearestFeasible<T> nearest(o_, o_.xy(point));
+    const detail::NearestFeasible<T> nearest(o_, blas::copy_of(o_.xy(point)));
     ConvexRequest<T> wanted = request();
     wanted.tolerance /= 10;
     wanted.scales = nullptr;
-    solution_ = {.point = o_.xy(point)};
+    solution_ = {.point = blas::copy_of(o_.xy(point))};
     solver_.solve(nearest, wanted, solution_);
     if (solution_.status != ConvexStatus::Solved) return false;
-    o_.xy(point) = solution_.point;
-    o_.z(point).setZero();
+    blas::copy(o_.xy(point), solution_.point);
+    blas::fill(o_.z(point), 0);
     return true;
   }
 
@@ -135,14 +138,14 @@ class Certifier {
   }
 
   void solve_from(const Vector<T>& point, const ConvexRequest<T>& wanted) {
-    solution_.point = o_.y(point);
-    solution_.multipliers = o_.z(point);
+    solution_.point = blas::copy_of(o_.y(point));
+    solution_.multipliers = blas::copy_of(o_.z(point));
     solver_.solve(lower_, wanted, solution_);
   }
 
   void take_solution(Vector<T>& point) const {
-    o_.y(point) = solution_.point;
-    o_.z(point) = solution_.multipliers;
+    blas::copy(o_.y(point), solution_.point);
+    blas::copy(o_.z(point), solution_.multipliers);
   }
 
   T lower_violation(const Vector<T>& point) {
@@ -162,17 +165,22 @@ class Certifier {
   [[nodiscard]] T excess(const Vector<T>& point, const Vector<T>& best) const {
     const T distance = detail::relative_distance<T>(o_.y(point), o_.y(best));
     if (distance == 0) return 0;
-    const auto move = o_.y(point) - o_.y(best);
+    Vector<T> move(o_.ny);
+    blas::combine(move, o_.y(point), -1, o_.y(best));
     const T value = lower_value(point);
     T difference = value - lower_value(best);
     if (std::abs(difference) <= T(1e3) * machine_epsilon<T> * std::abs(value)) {
       // The values differ by rounding alone: integrate the slope by the midpoint rule.
       Vector<T> slope(o_.ny);
-      o_.gradient_y(o_.x(point), (o_.y(point) + o_.y(best)) / 2, Vector<T>::Zero(o_.nz), slope);
-      difference = slope.dot(move);
+      Vector<T> middle = best;
+      blas::add(o_.y(middle), T(0.5), move);
+      blas::fill(o_.z(middle), 0);
+      o_.gradient_y(o_.x(middle), o_.y(middle), o_.z(middle), slope);
+      difference = blas::dot(slope, move);
     }
     if (difference <= 0) return 0;
-    return difference * distance / scales_.slopes.dot(move.cwiseAbs());
+    blas::generate(move, [&](Index j) { return std::abs(move[j]); });
+    return difference * distance / blas::dot(scales_.slopes, move);
   }
 
   /// Solves the lower level from the point, and moves the point there unless it is as good.
@@ -181,7 +189,7 @@ class Certifier {
     const bool feasible = lower_violation(point) <= feasibility();
     if (feasible) {
       // At the edge of x's domain the feasible set is a single point, which rounding can empty.
-      values_.head(o_.inequalities) = values_.head(o_.inequalities).cwiseMax(T(0));
+      o_.project(Block::Z, values_);
       lower_.relax(values_);
     }
     ConvexRequest<T> wanted = request();
@@ -194,6 +202,7 @@ class Certifier {
     const ConvexStatus status = solution_.status;
     if (status != ConvexStatus::Solved && status != ConvexStatus::Inaccurate) return status;
 
+    if (!SmoothSolver<T>::is_small(lower_)) solver_ = {};  // its memory is needed for what follows
     Vector<T> best = point;
     take_solution(best);
     T error = solution_.residual / scales_.lower.objective;
@@ -206,7 +215,7 @@ class Certifier {
     const T own_excess = feasible ? excess(point, best) : infinity<T>;
     const bool as_good = own_excess <= feasibility();
     if (as_good && (!near || upper_violation(best) > feasibility())) {
-      o_.z(point) = o_.z(best);
+      blas::copy(o_.z(point), o_.z(best));
       certificate.suboptimality = std::max(error, own_excess);
     } else {
       point.swap(best);
@@ -221,8 +230,7 @@ class Certifier {
   void try_elsewhere(Vector<T>& best) {
     Random random(3);
     Vector<T> other = best;
-    detail::fill_direction<T>(random, o_.y(other));
-    o_.y(other) = o_.y(best) + o_.y(other).cwiseProduct((o_.y(best).array().abs() + 1).matrix());
+    detail::fill_near<T>(random, o_.y(best), 1, o_.y(other));
     solve_from(other, request());
     if (solution_.status != ConvexStatus::Solved) return;
     take_solution(other);
@@ -239,14 +247,15 @@ class Certifier {
     T error = 0;
     for (const Block player : {Block::Y, Block::Z}) {
       const detail::BestResponse<T> response(o_, point, player, weight);
-      solution_.point = response.start();
+      solution_.point = blas::copy_of(response.start());
       solver_.solve(response, request(), solution_);
       gap += (player == Block::Y ? value : -value) - solution_.value;
       if (solution_.status != ConvexStatus::Solved) {
         error = std::max(error, solution_.residual / scales_.lower.objective);
       }
     }
-    const T unit = scales_.slopes.dot((v.array().abs() + 1).matrix());
+    T unit = 0;
+    for (Index j = 0; j < v.size(); ++j) unit += scales_.slopes[j] * (1 + std::abs(v[j]));
     return std::isfinite(gap) ? std::max(gap / detail::positive_or_one(unit), error) : infinity<T>;
   }
 

@@ -16,20 +16,21 @@ class LowerLevel : public ConvexProgram<T> {
   explicit LowerLevel(const Oracle<T>& oracle) : oracle_(&oracle) {}
 
   void set_x(ConstRef<T> x) {
-    x_ = x;
+    x_.resize(x.size());
+    blas::copy(x_, x);
     slack_.setZero(oracle_->nz);
   }
   [[nodiscard]] const Vector<T>& x() const { return x_; }
 
   /// Shifts the rows to c - slack, until x is set again.
-  void relax(ConstRef<T> slack) { slack_ = slack; }
+  void relax(ConstRef<T> slack) { blas::copy(slack_, slack); }
 
   [[nodiscard]] Index size() const override { return oracle_->ny; }
   [[nodiscard]] Index rows() const override { return oracle_->nz; }
 
   T evaluate(ConstRef<T> y, Ref<T> values) const override {
     oracle_->gradient_z(x_, y, slack_, values);
-    values -= slack_;
+    blas::add(values, -1, slack_);
     return oracle_->lower_value(x_, y, slack_);
   }
 
@@ -40,19 +41,20 @@ class LowerLevel : public ConvexProgram<T> {
   void rows_gradient(ConstRef<T> y, ConstRef<T> weights, Ref<T> out) const override {
     joint_.setZero(x_.size() + size());
     oracle_->add_rows_gradient(x_, y, weights, joint_);
-    out = joint_.tail(size());
+    blas::copy(out, blas::tail(joint_, size()));
   }
 
   void row_gradients(ConstRef<T> y, Ref<T> /*unit*/, MatrixRef<T> columns) const override {
     joint_columns_.resize(x_.size() + size(), rows());
     oracle_->row_gradients(x_, y, joint_columns_);
-    columns = joint_columns_.bottomRows(size());
+    for (Index i = 0; i < rows(); ++i) {
+      blas::copy(blas::column(columns, i), oracle_->y(blas::column(joint_columns_, i)));
+    }
   }
 
   void multiplier_bounds(Ref<T> lower, Ref<T> upper) const override {
-    lower.setConstant(-infinity<T>);
-    lower.head(oracle_->inequalities).setZero();
-    upper.setConstant(infinity<T>);
+    blas::generate(lower, [&](Index i) { return i < oracle_->inequalities ? 0 : -infinity<T>; });
+    blas::fill(upper, infinity<T>);
   }
 
   void project(Ref<T> y) const override { oracle_->project(Block::Y, y); }

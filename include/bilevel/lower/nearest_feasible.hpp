@@ -19,14 +19,14 @@ class NearestFeasible final : public ConvexProgram<T> {
 
   T evaluate(ConstRef<T> u, Ref<T> values) const override {
     o_.gradient_z(o_.x(u), o_.y(u), unused_, values);
-    return (u - centre_).squaredNorm() / 2;
+    return blas::squared_distance(u, centre_) / 2;
   }
   void gradient(ConstRef<T> u, ConstRef<T> weights, Ref<T> out) const override {
-    rows_gradient(u, weights, out);
-    out += u - centre_;
+    blas::combine(out, u, -1, centre_);
+    o_.add_rows_gradient(o_.x(u), o_.y(u), weights, out);
   }
   void rows_gradient(ConstRef<T> u, ConstRef<T> weights, Ref<T> out) const override {
-    out.setZero();
+    blas::fill(out, 0);
     o_.add_rows_gradient(o_.x(u), o_.y(u), weights, out);
   }
   void row_gradients(ConstRef<T> u, Ref<T> /*unit*/, MatrixRef<T> columns) const override {

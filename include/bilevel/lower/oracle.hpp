@@ -13,11 +13,11 @@ struct Layout {
   Index nx = 0, ny = 0, nz = 0;
 
   [[nodiscard]] Index size() const { return nx + ny + nz; }
-  [[nodiscard]] auto x(auto&& point) const { return point.segment(0, nx); }
-  [[nodiscard]] auto y(auto&& point) const { return point.segment(nx, ny); }
-  [[nodiscard]] auto z(auto&& point) const { return point.segment(nx + ny, nz); }
-  [[nodiscard]] auto xy(auto&& point) const { return point.segment(0, nx + ny); }
-  [[nodiscard]] auto yz(auto&& point) const { return point.segment(nx, ny + nz); }
+  [[nodiscard]] auto x(auto&& point) const { return blas::slice(point, 0, nx); }
+  [[nodiscard]] auto y(auto&& point) const { return blas::slice(point, nx, ny); }
+  [[nodiscard]] auto z(auto&& point) const { return blas::slice(point, nx + ny, nz); }
+  [[nodiscard]] auto xy(auto&& point) const { return blas::slice(point, 0, nx + ny); }
+  [[nodiscard]] auto yz(auto&& point) const { return blas::slice(point, nx, ny + nz); }
 };
 
 /// Both kinds of problem as the solvers see them. The lower level is the search for a saddle point
@@ -55,7 +55,7 @@ class Oracle : public Layout {
   virtual void add_rows_gradient(ConstRef<T> x, ConstRef<T> y, ConstRef<T> weights,
                                  Ref<T> sum) const = 0;
 
-  /// The gradient in (x, y) of each row of (g, h), or of G, as a column. For small problems.
+  /// The gradient in (x, y) of each row of (g, h), or of G, atop a column. For small problems.
   virtual void row_gradients(ConstRef<T> x, ConstRef<T> y, MatrixRef<T> columns) const = 0;
   virtual void upper_row_gradients(ConstRef<T> point, MatrixRef<T> columns) const = 0;
 
@@ -74,9 +74,9 @@ class Oracle : public Layout {
 
   [[nodiscard]] Vector<T> join(ConstRef<T> x_part, ConstRef<T> y_part, ConstRef<T> z_part) const {
     Vector<T> point(size());
-    x(point) = x_part;
-    y(point) = y_part;
-    z(point) = z_part;
+    blas::copy(x(point), x_part);
+    blas::copy(y(point), y_part);
+    blas::copy(z(point), z_part);
     return point;
   }
 

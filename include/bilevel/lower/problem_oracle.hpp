@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <type_traits>
 #include <utility>
 
@@ -43,9 +45,11 @@ class OracleBase : public Oracle<T> {
     static constexpr bool separable = true;
     Index inequalities;
 
-    void project(Ref<T> z) const { z.head(inequalities) = z.head(inequalities).cwiseMax(T(0)); }
+    void project(Ref<T> z) const {
+      for (Index i = 0; i < inequalities; ++i) z[i] = std::max(z[i], T(0));
+    }
     void describe(SetDescription<T>& description, Index offset, Index /*size*/) const {
-      description.lower.segment(offset, inequalities).setZero();
+      blas::fill(blas::slice(description.lower, offset, inequalities), 0);
     }
   };
 
@@ -89,9 +93,9 @@ class ConstrainedOracle final : public OracleBase<Held> {
     write_gradient(problem().upper_objective(), out, this->x(point), this->y(point));
     if constexpr (P::has_subtracted_objective) {
       write_gradient(problem().subtracted_objective(), first_, this->x(point), this->y(point));
-      this->xy(out) -= first_;
+      blas::add(this->xy(out), -1, first_);
     }
-    this->z(out).setZero();
+    blas::fill(this->z(out), 0);
   }
 
   void upper_rows(ConstRef<T> point, Ref<T> values) const override {
@@ -102,7 +106,7 @@ class ConstrainedOracle final : public OracleBase<Held> {
   void add_upper_rows_gradient(ConstRef<T> point, ConstRef<T> weights, Ref<T> sum) const override {
     with_upper_rows([&](const auto& rows) {
       write_gradient(rows, first_, this->x(point), this->y(point), weights);
-      this->xy(sum) += first_;
+      blas::add(this->xy(sum), 1, first_);
     });
   }
 
@@ -116,12 +120,11 @@ class ConstrainedOracle final : public OracleBase<Held> {
     };
     const bool two = write_terms(z, 0, nx + ny, write);
     if (keep == 0) {
-      out = first_;
-      if (two) out += second_;
+      add_terms(two, 0, out);
     } else if (two) {
       out = keep * out + first_ + second_;
     } else {
-      out = keep * out + first_;
+      blas::combine(out, first_, keep, out);
     }
   }
 
@@ -132,7 +135,7 @@ class ConstrainedOracle final : public OracleBase<Held> {
     if (write_terms(z, 0, nx, write)) {
       sum -= this->x(first_) + this->x(second_);
     } else {
-      sum -= this->x(first_);
+      blas::add(sum, -1, this->x(first_));
     }
   }
 
@@ -140,11 +143,7 @@ class ConstrainedOracle final : public OracleBase<Held> {
     const auto write = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
       detail::gradient_y<T>(functor, this->x(to), this->y(to), x, y, weights...);
     };
-    if (write_terms(z, nx, ny, write)) {
-      out = this->y(first_) + this->y(second_);
-    } else {
-      out = this->y(first_);
-    }
+    add_terms(write_terms(z, nx, ny, write), nx, out);
   }
 
   void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> /*z*/, Ref<T> out) const override {
@@ -154,20 +153,19 @@ class ConstrainedOracle final : public OracleBase<Held> {
   void add_rows_gradient(ConstRef<T> x, ConstRef<T> y, ConstRef<T> weights,
                          Ref<T> sum) const override {
     with_lower_rows([&](const auto& rows, Index offset) {
-      write_gradient(rows, first_, x, y, weights.segment(offset, rows.size()));
-      sum += first_;
+      write_gradient(rows, first_, x, y, blas::slice(weights, offset, rows.size()));
+      blas::add(sum, 1, first_);
     });
   }
 
   void row_gradients(ConstRef<T> x, ConstRef<T> y, MatrixRef<T> columns) const override {
-    with_lower_rows([&](const auto& rows, Index offset) {
-      write_columns(rows, x, y, columns.middleCols(offset, rows.size()));
-    });
+    with_lower_rows(
+        [&](const auto& rows, Index offset) { write_columns(rows, x, y, offset, columns); });
   }
 
   void upper_row_gradients(ConstRef<T> point, MatrixRef<T> columns) const override {
     with_upper_rows(
-        [&](const auto& rows) { write_columns(rows, this->x(point), this->y(point), columns); });
+        [&](const auto& rows) { write_columns(rows, this->x(point), this->y(point), 0, columns); });
   }
 
   void confine(Ref<T> z) const override {
@@ -207,32 +205,45 @@ class ConstrainedOracle final : public OracleBase<Held> {
     write(problem().lower_objective(), first_);
     bool two = false;
     with_lower_rows([&](const auto& rows, Index offset) {
-      const View weights = z.segment(offset, rows.size());
-      if ((weights.array() == 0).all()) return;
-      if (two) first_.segment(start, count) += second_.segment(start, count);
+      const View weights = blas::slice(z, offset, rows.size());
+      if (std::all_of(weights.data(), weights.data() + weights.size(), std::logical_not<T>()))
+        return;
+      if (two) blas::add(blas::slice(first_, start, count), 1, blas::slice(second_, start, count));
       write(rows, second_, weights);
       two = true;
     });
     return two;
   }
 
+  void add_terms(bool two, Index start, Ref<T> out) const {
+    const auto first = blas::slice(first_, start, out.size());
+    if (two) {
+      blas::combine(out, first, 1, blas::slice(second_, start, out.size()));
+    } else {
+      blas::copy(out, first);
+    }
+  }
+
   template <class Rows>
-  void write_columns(const Rows& rows, ConstRef<T> x, ConstRef<T> y, MatrixRef<T> columns) const {
-    const Index count = columns.cols();
+  void write_columns(const Rows& rows, ConstRef<T> x, ConstRef<T> y, Index offset,
+                     MatrixRef<T> columns) const {
+    const auto count = static_cast<Index>(rows.size());
     const Index needed = count * (HasJacobian<Rows, T> ? nx + ny : 1);
     if (dense_.size() < needed) dense_.resize(needed);
     if constexpr (HasJacobian<Rows, T>) {
-      Eigen::Map<Matrix<T>> jacobian(dense_.data(), count, nx + ny);
-      MatrixRef<T> in_x = jacobian.leftCols(nx);
-      MatrixRef<T> in_y = jacobian.rightCols(ny);
+      MatrixRef<T> in_x = Eigen::Map<Matrix<T>>(dense_.data(), count, nx);
+      MatrixRef<T> in_y = Eigen::Map<Matrix<T>>(dense_.data() + count * nx, count, ny);
       rows.jacobian(x, y, in_x, in_y);
-      columns = jacobian.transpose();
-    } else {
-      auto unit = dense_.head(count);
       for (Index i = 0; i < count; ++i) {
-        unit.setZero();
+        blas::generate(this->xy(blas::column(columns, offset + i)),
+                       [&](Index j) { return dense_[j * count + i]; });
+      }
+    } else {
+      auto unit = blas::head(dense_, count);
+      for (Index i = 0; i < count; ++i) {
+        blas::fill(unit, 0);
         unit[i] = 1;
-        write_gradient(rows, columns.col(i), x, y, unit);
+        write_gradient(rows, blas::column(columns, offset + i), x, y, unit);
       }
     }
   }
@@ -265,17 +276,17 @@ class MinimaxOracle final : public OracleBase<Held> {
     return value(problem().lower_objective(), x, y, z);
   }
   void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, T keep, Ref<T> out) const override {
-    if (keep == 0) out.setZero();
-    out = keep * out + this->xy(lower_gradient(x, y, z));
+    if (keep == 0) blas::fill(out, 0);
+    blas::combine(out, this->xy(lower_gradient(x, y, z)), keep, out);
   }
   void subtract_gradient_x(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> sum) const override {
-    sum -= this->x(lower_gradient(x, y, z));
+    blas::add(sum, -1, this->x(lower_gradient(x, y, z)));
   }
   void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
-    out = this->y(lower_gradient(x, y, z));
+    blas::copy(out, this->y(lower_gradient(x, y, z)));
   }
   void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
-    out = this->z(lower_gradient(x, y, z));
+    blas::copy(out, this->z(lower_gradient(x, y, z)));
   }
   void confine(Ref<T> z) const override { this->project(Block::Z, z); }
 

@@ -10,18 +10,26 @@
 
 namespace bilevel::detail {
 
+/// L(x, y, z). `scratch` is as long as z.
+template <Real T>
+T lagrangian(const Oracle<T>& o, ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> scratch) {
+  if (o.minimax) return o.lower_value(x, y, z);
+  o.gradient_z(x, y, z, scratch);
+  return o.lower_value(x, y, z) + blas::dot(z, scratch);
+}
+
 /// The monotone map (grad_y L, -grad_z L) at (x, v), with v = (y, z).
 template <Real T>
 void saddle_map(const Oracle<T>& o, ConstRef<T> x, ConstRef<T> v, Ref<T> out) {
-  o.gradient_y(x, v.head(o.ny), v.tail(o.nz), out.head(o.ny));
-  o.gradient_z(x, v.head(o.ny), v.tail(o.nz), out.tail(o.nz));
-  out.tail(o.nz) *= -1;
+  o.gradient_y(x, blas::head(v, o.ny), blas::tail(v, o.nz), blas::head(out, o.ny));
+  o.gradient_z(x, blas::head(v, o.ny), blas::tail(v, o.nz), blas::tail(out, o.nz));
+  blas::scale(blas::tail(out, o.nz), -1, blas::tail(out, o.nz));
 }
 
 template <Real T>
 void project_saddle(const Oracle<T>& o, Ref<T> v) {
-  o.project(Block::Y, v.head(o.ny));
-  o.project(Block::Z, v.tail(o.nz));
+  o.project(Block::Y, blas::head(v, o.ny));
+  o.project(Block::Z, blas::tail(v, o.nz));
 }
 
 /// One player's best response to a point: min L over y, or min -L over z, with a proximal term.
@@ -29,7 +37,7 @@ template <Real T>
 class BestResponse final : public ConvexProgram<T> {
  public:
   BestResponse(const Oracle<T>& oracle, const Vector<T>& point, Block player, T proximal_weight)
-      : o_(oracle), point_(point), player_(player), weight_(proximal_weight) {}
+      : o_(oracle), point_(point), player_(player), weight_(proximal_weight), rows_(oracle.nz) {}
 
   [[nodiscard]] auto start() const { return player_ == Block::Y ? o_.y(point_) : o_.z(point_); }
 
@@ -37,8 +45,9 @@ class BestResponse final : public ConvexProgram<T> {
   [[nodiscard]] Index rows() const override { return 0; }
 
   T evaluate(ConstRef<T> v, Ref<T> /*values*/) const override {
-    const T loss = player_ == Block::Y ? lagrangian(v, o_.z(point_)) : -lagrangian(o_.y(point_), v);
-    return loss + weight_ / 2 * (v - start()).squaredNorm();
+    const T loss = player_ == Block::Y ? lagrangian<T>(o_, o_.x(point_), v, o_.z(point_), rows_)
+                                       : -lagrangian<T>(o_, o_.x(point_), o_.y(point_), v, rows_);
+    return loss + weight_ / 2 * blas::squared_distance(v, start());
   }
 
   void gradient(ConstRef<T> v, ConstRef<T> /*weights*/, Ref<T> out) const override {
@@ -46,13 +55,14 @@ class BestResponse final : public ConvexProgram<T> {
       o_.gradient_y(o_.x(point_), v, o_.z(point_), out);
     } else {
       o_.gradient_z(o_.x(point_), o_.y(point_), v, out);
-      out *= -1;
     }
-    out += weight_ * (v - start());
+    const T sign = player_ == Block::Y ? 1 : -1;
+    const auto centre = start();
+    blas::generate(out, [&](Index j) { return sign * out[j] + weight_ * (v[j] - centre[j]); });
   }
 
   void rows_gradient(ConstRef<T> /*v*/, ConstRef<T> /*weights*/, Ref<T> out) const override {
-    out.setZero();
+    blas::fill(out, 0);
   }
   void multiplier_bounds(Ref<T> /*lower*/, Ref<T> /*upper*/) const override {}
   void project(Ref<T> v) const override { o_.project(player_, v); }
@@ -62,14 +72,6 @@ class BestResponse final : public ConvexProgram<T> {
   [[nodiscard]] bool separable() const override { return o_.separable(player_); }
 
  private:
-  [[nodiscard]] T lagrangian(ConstRef<T> y, ConstRef<T> z) const {
-    const T value = o_.lower_value(o_.x(point_), y, z);
-    if (o_.minimax) return value;
-    rows_.resize(o_.nz);
-    o_.gradient_z(o_.x(point_), y, z, rows_);
-    return value + z.dot(rows_);
-  }
-
   const Oracle<T>& o_;
   const Vector<T>& point_;
   Block player_;
@@ -91,23 +93,30 @@ ConvexStatus solve_saddle(const Oracle<T>& o, Vector<T>& point, T scale,
   saddle_map<T>(o, o.x(point), v, map);
   if (!all_finite(map)) return ConvexStatus::NotFinite;
   const Index limit = request.max_iterations > 0 ? request.max_iterations : 20'000;
+  T residual = infinity<T>;  // the least so far
+  T halfway = infinity<T>;
   for (Index k = 0; k < limit && !request.deadline.passed(); ++k) {
-    middle = v - step * map;
+    blas::combine(middle, v, -step, map);
     project_saddle<T>(o, middle);
-    const T move = (middle - v).norm();
+    const T move = blas::distance(middle, v);
     saddle_map<T>(o, o.x(point), middle, middle_map);
-    if (!(step * (middle_map - map).norm() <= T(0.8) * move)) {
+    if (!(step * blas::distance(middle_map, map) <= T(0.8) * move)) {
       step /= 2;
       continue;
     }
-    if (move <= step * request.tolerance * scale) return ConvexStatus::Solved;
-    v -= step * middle_map;
+    residual = std::min(residual, move / step);
+    if (residual <= request.tolerance * scale) return ConvexStatus::Solved;
+    if (k <= limit / 2) halfway = residual;
+    blas::add(v, -step, middle_map);
     project_saddle<T>(o, v);
-    if (v.norm() > far) return ConvexStatus::Unbounded;
+    if (blas::norm(v) > far) return ConvexStatus::Unbounded;
     saddle_map<T>(o, o.x(point), v, map);
     step *= T(1.1);
   }
-  return ConvexStatus::Inaccurate;
+  // Without a saddle point the iterates drift along a ray, and the residual stays as it is.
+  const bool drifts =
+      residual > T(0.999) * halfway && residual > std::sqrt(request.tolerance) * scale;
+  return drifts && !request.deadline.passed() ? ConvexStatus::Unbounded : ConvexStatus::Inaccurate;
 }
 
 }  // namespace bilevel::detail

@@ -59,11 +59,11 @@ Index primal_size(const Oracle<T>& o) {
 template <Real T, class Gradient>
 Vector<T> typical_primal_gradient(const Oracle<T>& o, ConstRef<T> point, Index entries,
                                   const Gradient& gradient) {
-  Vector<T> centre = point;
-  centre.tail(o.size() - primal_size(o)).setZero();
+  Vector<T> centre = blas::copy_of(point);
+  if (!o.minimax) blas::fill(o.z(centre), 0);
   return typical_gradient<T>(centre, entries, gradient, [&](Ref<T> at) {
     o.project_point(at);
-    if (!o.minimax) o.z(at).setZero();
+    if (!o.minimax) blas::fill(o.z(at), 0);
   });
 }
 
@@ -73,15 +73,15 @@ template <Real T>
 ProblemScales<T> estimate_scales(const Oracle<T>& o, std::type_identity_t<ConstRef<T>> point) {
   const auto upper = [&](ConstRef<T> at, Ref<T> out) { o.upper_gradient(at, out); };
   const auto lower = [&](ConstRef<T> at, Ref<T> out) {
-    o.gradient_y(o.x(at), o.y(at), o.z(at), out.head(o.ny));
-    if (o.minimax) o.gradient_z(o.x(at), o.y(at), o.z(at), out.tail(o.nz));
+    o.gradient_y(o.x(at), o.y(at), o.z(at), blas::head(out, o.ny));
+    if (o.minimax) o.gradient_z(o.x(at), o.y(at), o.z(at), blas::tail(out, o.nz));
   };
   ProblemScales<T> scales;
-  scales.upper =
-      detail::positive_or_one(detail::typical_primal_gradient<T>(o, point, o.size(), upper).norm());
+  scales.upper = detail::positive_or_one(
+      blas::norm(detail::typical_primal_gradient<T>(o, point, o.size(), upper)));
   scales.slopes =
       detail::typical_primal_gradient<T>(o, point, detail::primal_size(o) - o.nx, lower);
-  scales.lower.objective = detail::positive_or_one(scales.slopes.norm());
+  scales.lower.objective = detail::positive_or_one(blas::norm(scales.slopes));
   detail::ProblemRowNorms<T> norms(o);
   Vector<T> probe(o.size());
   scales.lower.rows = norms.lower(o, point, probe);

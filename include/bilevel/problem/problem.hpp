@@ -101,11 +101,11 @@ class Problem : public detail::Parts<Problem, Upper, Lower, Inequalities, Equali
   /// The rows of g, then those of h.
   void lower_rows(ConstRef<Scalar> x, ConstRef<Scalar> y, Ref<Scalar> values) const {
     if constexpr (has_lower_inequalities) {
-      Ref<Scalar> head = values.head(inequality_count());
+      Ref<Scalar> head = blas::head(values, inequality_count());
       if (head.size() > 0) lower_inequalities()(x, y, head);
     }
     if constexpr (has_lower_equalities) {
-      Ref<Scalar> tail = values.tail(equality_count());
+      Ref<Scalar> tail = blas::tail(values, equality_count());
       if (tail.size() > 0) lower_equalities()(x, y, tail);
     }
   }

@@ -14,14 +14,19 @@ template <Real T>
 void escape(const Oracle<T>& o, const Vector<T>& start, T tolerance, const Deadline& deadline,
             Result<T>& result) {
   if (result.status == Status::Stopped || result.status == Status::TimeLimit) return;
-  if (o.size() > largest_escape || !(is_small(o) || has_pairs(o))) return;
+  if (o.size() > largest_escape || !has_pieces(o) || !(is_small(o) || has_pairs(o))) return;
   // A run that failed may have ended anywhere.
   const Vector<T> point = result.converged() || start.size() == 0 ? o.point_of(result) : start;
   if (!all_finite(point)) return;
   PieceSearch<T> search(o, point, tolerance, deadline);
   if (result.converged()) search.set_best(result);
-  // A relaxation that is not convex can have another solution from another start.
-  if (search.escape(point) && result.converged() && start.size() > 0) search.escape(start);
+  const bool complete = search.escape(point);
+  if (start.size() > 0 && is_small(o)) {
+    // The loop's small first penalty may have left the start's own region for a worse one, and a
+    // relaxation that is not convex can have another solution from there.
+    search.finish_from_lower_solution(start);
+    if (complete && result.converged()) search.escape(start);
+  }
   if (!search.best().converged()) {
     if (search.unbounded()) result.end_with(Status::Diverged);
     return;

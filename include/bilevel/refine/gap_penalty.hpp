@@ -36,7 +36,7 @@ class GapPenalty final : public ConvexProgram<T> {
     Vector<T> values(rows());
     kkt_.evaluate(inner, values);
     Vector<T> u(size());
-    u.head(inner_) = inner;
+    blas::copy(blas::head(u, inner_), inner);
     for_each_slack([&](Index k, const Slack& slack) { u[k] = values[slack.row] / slack.unit; });
     project(u);
     return u;
@@ -46,7 +46,7 @@ class GapPenalty final : public ConvexProgram<T> {
   [[nodiscard]] Index rows() const override { return kkt_.rows(); }
 
   T evaluate(ConstRef<T> u, Ref<T> values) const override {
-    T value = kkt_.evaluate(u.head(inner_), values);
+    T value = kkt_.evaluate(blas::head(u, inner_), values);
     for_each_slack([&](Index k, const Slack& slack) {
       values[slack.row] -= slack.unit * u[k];
       value += price(slack) * u[k] * (u[slack.variable] - slack.bound);
@@ -55,7 +55,7 @@ class GapPenalty final : public ConvexProgram<T> {
   }
 
   void gradient(ConstRef<T> u, ConstRef<T> weights, Ref<T> out) const override {
-    kkt_.gradient(u.head(inner_), weights, out.head(inner_));
+    kkt_.gradient(blas::head(u, inner_), weights, blas::head(out, inner_));
     for_each_slack([&](Index k, const Slack& slack) {
       out[k] = price(slack) * (u[slack.variable] - slack.bound) - slack.unit * weights[slack.row];
       out[slack.variable] += price(slack) * u[k];
@@ -63,13 +63,14 @@ class GapPenalty final : public ConvexProgram<T> {
   }
 
   void rows_gradient(ConstRef<T> u, ConstRef<T> weights, Ref<T> out) const override {
-    kkt_.rows_gradient(u.head(inner_), weights, out.head(inner_));
+    kkt_.rows_gradient(blas::head(u, inner_), weights, blas::head(out, inner_));
     for_each_slack([&](Index k, const Slack& slack) { out[k] = -slack.unit * weights[slack.row]; });
   }
 
   void row_gradients(ConstRef<T> u, Ref<T> unit, MatrixRef<T> columns) const override {
-    kkt_.row_gradients(u.head(inner_), unit, columns.topRows(inner_));
-    columns.bottomRows(slack_count()).setZero();
+    kkt_.row_gradients(blas::head(u, inner_), unit, columns.topRows(inner_));
+    for (Index i = 0; i < rows(); ++i)
+      blas::fill(blas::tail(blas::column(columns, i), slack_count()), 0);
     for_each_slack([&](Index k, const Slack& slack) { columns(k, slack.row) = -slack.unit; });
   }
 
@@ -82,12 +83,12 @@ class GapPenalty final : public ConvexProgram<T> {
   }
 
   void project(Ref<T> u) const override {
-    kkt_.project(u.head(inner_));
-    u.tail(slack_count()) = u.tail(slack_count()).cwiseMax(T(0));
+    kkt_.project(blas::head(u, inner_));
+    for (Index k = inner_; k < size(); ++k) u[k] = std::max(u[k], T(0));
   }
 
   bool describe(SetDescription<T>& description) const override {
-    description.lower.tail(slack_count()).setZero();
+    blas::fill(blas::tail(description.lower, slack_count()), 0);
     return kkt_.describe(description);
   }
 

@@ -35,8 +35,12 @@ void scatter(const Oracle<T>& o, Block block, double reach, Random& random, Ref<
   };
   Vector<T> drawn = draw();
   // Projections pile up on the boundary; a chord between two of them crosses the inside.
-  if (!o.separable(block)) drawn += static_cast<T>(random.uniform()) * (draw() - drawn);
-  v = drawn;
+  if (!o.separable(block)) {
+    const Vector<T> other = draw();
+    const auto share = static_cast<T>(random.uniform());
+    blas::generate(drawn, [&](Index j) { return drawn[j] + share * (other[j] - drawn[j]); });
+  }
+  blas::copy(v, drawn);
 }
 
 /// Start number `index` for this seed. It does not depend on how many there are.
@@ -72,47 +76,43 @@ template <Real T>
 std::vector<Screened<T>> survivors(const Layout& layout, std::vector<Screened<T>> left,
                                    std::size_t wanted) {
   std::erase_if(left, [](const Screened<T>& start) { return start.point.size() == 0; });
-  std::ranges::stable_sort(left, {}, &Screened<T>::rank);
+
   std::vector<Screened<T>> kept;
   while (kept.size() < wanted && !left.empty()) {
-    const auto next = kept.size() % 2 == 0
-                          ? left.begin()
-                          : std::ranges::max_element(left, {}, &Screened<T>::apart);
+    const auto next = std::min_element(left.begin(), left.end(), [&](const auto& a, const auto& b) {
+      return kept.size() % 2 == 0 ? a.rank() < b.rank() : a.apart > b.apart;
+    });
     kept.push_back(std::move(*next));
     left.erase(next);
     const auto newest = layout.xy(kept.back().point);
     for (Screened<T>& start : left) {
       const auto other = layout.xy(start.point);
       start.apart =
-          std::min(start.apart, (other - newest).norm() / (extent(other) + extent(newest)));
+          std::min(start.apart, blas::distance(other, newest) / (extent(other) + extent(newest)));
     }
     std::erase_if(left, [](const Screened<T>& start) { return start.apart < T(0.01); });
   }
   return kept;
 }
 
-/// True if `result` is certified, and `best` is not or has a clearly larger F.
-template <Real T>
-bool improves_on(const Result<T>& result, const Result<T>& best) {
-  const T rounding = 100 * machine_epsilon<T> * std::abs(best.upper_value);
-  return result.converged() &&
-         (!best.converged() || result.upper_value < best.upper_value - rounding);
-}
-
 /// Adds a certified result to a list that is sorted by F, unless it is there already.
+/// True if it was added.
 template <Real T>
-void record(const Result<T>& result, std::vector<LocalSolution<T>>& solutions) {
-  if (!result.converged()) return;
+bool record(const Result<T>& result, std::vector<LocalSolution<T>>& solutions) {
+  if (!result.converged()) return false;
   const T near = std::sqrt(result.certificate.tolerance);
-  const bool known = std::ranges::any_of(solutions, [&](const LocalSolution<T>& other) {
-    return relative_distance<T>(other.x, result.x) <= near &&
-           relative_distance<T>(other.y, result.y) <= near &&
-           relative_distance<T>(other.z, result.z) <= near;
-  });
-  if (known) return;
-  const auto place =
-      std::ranges::upper_bound(solutions, result.upper_value, {}, &LocalSolution<T>::upper_value);
+  const bool known =
+      std::any_of(solutions.begin(), solutions.end(), [&](const LocalSolution<T>& other) {
+        return relative_distance<T>(other.x, result.x) <= near &&
+               relative_distance<T>(other.y, result.y) <= near &&
+               relative_distance<T>(other.z, result.z) <= near;
+      });
+  if (known) return false;
+  const auto place = std::find_if(
+      solutions.begin(), solutions.end(),
+      [&](const LocalSolution<T>& other) { return other.upper_value > result.upper_value; });
   solutions.insert(place, {result.x, result.y, result.z, result.upper_value});
+  return true;
 }
 
 }  // namespace bilevel::detail

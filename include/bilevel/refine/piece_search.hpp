@@ -22,11 +22,12 @@ bool is_small(const Oracle<T>& o) {
 /// False if the lower level has no inequality or bound, so that the feasible set is one piece.
 template <Real T>
 bool has_pairs(const Oracle<T>& o) {
-  if (o.inequalities > 0) return true;
   SetDescription<T> set(o.ny + o.nz);
-  if (!o.describe(Block::Y, set, 0) || !o.describe(Block::Z, set, o.ny)) return false;
-  return !set.rows.empty() || set.lower.maxCoeff() > -infinity<T> ||
-         set.upper.minCoeff() < infinity<T>;
+  if (!describe_lower_sets(o, set)) return false;
+  bool bounded = false;
+  for (Index j = 0; j < o.ny + o.nz; ++j)
+    bounded |= std::isfinite(set.lower[j]) || std::isfinite(set.upper[j]);
+  return bounded || !set.rows.empty();
 }
 
 /// Searches the smooth pieces of the feasible set for points that certify, and keeps the best.
@@ -49,7 +50,6 @@ class PieceSearch {
         std::max(small_ ? tolerance / 1000 : tolerance / 20, 16 * machine_epsilon<T>);
     request_.deadline = deadline;
     request_.scales = &scales_;
-    request_.max_iterations = 5000;
   }
   PieceSearch(const PieceSearch&) = delete;
   PieceSearch& operator=(const PieceSearch&) = delete;
@@ -66,18 +66,23 @@ class PieceSearch {
     best_variables_ = program_.lift(o_.point_of(result));
   }
 
-  /// Descends from a nearly feasible point to a local solution.
+  /// Descends from a nearly feasible point to a local solution, if the problem `has_pieces`.
   void finish(const Vector<T>& point) {
+    if (!has_pieces(o_)) return;
     improved_ = false;
     const Vector<T> start = program_.lift(point);
     // A large piece that is misjudged takes long to show that it is empty, so the pairs close
     // first.
     search_near(small_ ? start : close_pairs(start, 2));
-    if (!improved_ && !unbounded_) {
-      // The sides of a true lower-level solution give a piece that has a point.
-      Vector<T> resolved = point;
-      if (certifier_.resolve(resolved)) search_near(program_.lift(resolved));
-    }
+    if (!improved_ && !unbounded_ && (small_ || has_pairs(o_)))
+      return finish_from_lower_solution(point);
+    descend();
+  }
+
+  /// The same from the lower level's solution at the point's x, whose sides give a piece that is
+  /// not empty.
+  void finish_from_lower_solution(Vector<T> point) {
+    if (certifier_.resolve(point)) search_near(program_.lift(point));
     descend();
   }
 
@@ -93,7 +98,7 @@ class PieceSearch {
       if (beats_best(program_.evaluate(closed, values_))) search_near(closed);
     };
     // With many pairs the tree cannot be exhausted, and the path gives it a good point to beat.
-    const bool many = !small_ || std::ranges::count(sides, Side::Open) > 12;
+    const bool many = !small_ || open_count(sides) > 12;
     if (many) follow_path();
     bool complete = false;
     if (const int budget = node_budget(200); small_ && budget >= 10) {
@@ -106,11 +111,14 @@ class PieceSearch {
   }
 
  private:
+  static Index open_count(const Sides& sides) {
+    return std::count(sides.begin(), sides.end(), Side::Open);
+  }
   static Side& at(Sides& sides, Index j) { return sides[static_cast<std::size_t>(j)]; }
 
   /// A node costs about the cube of the size, so larger problems get fewer.
   [[nodiscard]] int node_budget(int most) const {
-    const double share = std::min(std::pow(30 / static_cast<double>(program_.size()), 3), 1.0);
+    const double share = std::min(std::pow(38 / static_cast<double>(program_.size()), 3), 1.0);
     return std::max(static_cast<int>(most * share), 6);
   }
 
@@ -120,7 +128,7 @@ class PieceSearch {
       Vector<T> start = best_variables_;
       rescale(start);
       Sides sides = identify(start, 100 * request_.tolerance);
-      if (std::ranges::count(sides, Side::Open) > 0) search(sides, start, node_budget(40));
+      if (open_count(sides) > 0) search(sides, start, node_budget(40));
     }
   }
 
@@ -161,7 +169,7 @@ class PieceSearch {
         continue;
       }
       if (path.status != ConvexStatus::Solved && path.status != ConvexStatus::Inaccurate) break;
-      u = path.point.head(u.size());
+      blas::copy(u, blas::head(path.point, u.size()));
       const T value = program_.evaluate(u, values_);
       if (!beats_best(value) || worst_pair(all_open(), u, 10 * rough.tolerance) < 0) break;
       // Pairs choose their sides while the gap falls fast, and a long step there chooses badly.
@@ -187,7 +195,7 @@ class PieceSearch {
 
   void search_near(const Vector<T>& start) {
     rescale(start);
-    Sides sides = identify(start, T(1e-3));
+    Sides sides = identify(start, small_ ? T(1e-3) : -infinity<T>);
     search(sides, start, node_budget(40));
   }
 
@@ -236,7 +244,7 @@ class PieceSearch {
 
   void search(Sides& sides, const Vector<T>& start, int budget) {
     budget_ = budget;
-    diving_ = budget < 2 * std::ranges::count(sides, Side::Open) && budget < 10;
+    diving_ = budget < 2 * open_count(sides) && budget < 10;
     visit(sides, {.point = start});
   }
 
@@ -249,11 +257,11 @@ class PieceSearch {
 
   void visit(Sides& sides, const ConvexSolution<T>& parent) {
     if (budget_-- <= 0 || request_.deadline.passed()) return;
-    const bool relaxed = std::ranges::count(sides, Side::Open) > 0;
+    const bool relaxed = open_count(sides) > 0;
     program_.set_sides(sides);
     // A relaxation may well be unbounded, and need not be followed far to show what to decide.
     request_.divergence = relaxed ? T(1e3) : ConvexRequest<T>{}.divergence;
-    if (small_) request_.max_iterations = relaxed ? 40 : 150;
+    request_.max_iterations = small_ ? (relaxed ? 40 : 150) : (relaxed ? 4000 : 15'000);
     ConvexSolution<T> node = parent;
     solver_.solve(program_, request_, node);
     const bool ray = node.status == ConvexStatus::Unbounded;

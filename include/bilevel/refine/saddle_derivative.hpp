@@ -20,12 +20,13 @@ class SaddleDerivative {
 
   /// Adds the gradient of w . T in (x, y, z).
   void add_product(ConstRef<T> point, ConstRef<T> w, Ref<T> sum) {
-    direction_.head(o_.ny) = w.head(o_.ny);
-    direction_.tail(o_.nz) = -w.tail(o_.nz);
-    if (!o_.minimax && max_abs(w.tail(o_.nz)) > 0) {
+    auto in_z = blas::tail(direction_, o_.nz);
+    blas::copy(direction_, w);
+    blas::scale(in_z, -1, in_z);
+    if (!o_.minimax && max_abs(in_z) > 0) {
       // L is linear in multipliers, so this part is exact.
-      o_.add_rows_gradient(o_.x(point), o_.y(point), direction_.tail(o_.nz), o_.xy(sum));
-      direction_.tail(o_.nz).setZero();
+      o_.add_rows_gradient(o_.x(point), o_.y(point), in_z, o_.xy(sum));
+      blas::fill(in_z, 0);
     }
     if (max_abs(direction_) > 0) add_difference(point, sum);
   }
@@ -34,7 +35,7 @@ class SaddleDerivative {
   void hessian_column(ConstRef<T> point, Index j, Ref<T> out) {
     direction_.setZero();
     direction_[j] = 1;
-    out.setZero();
+    blas::fill(out, 0);
     add_difference(point, out);
   }
 
@@ -43,22 +44,23 @@ class SaddleDerivative {
   /// left out if `sum` has no room for it.
   void add_difference(ConstRef<T> point, Ref<T> sum) {
     const auto v = o_.yz(point);
-    const T length = std::cbrt(machine_epsilon<T>) /
-                     max_abs((direction_.array() / (v.array().abs() + 1)).matrix());
+    blas::generate(probe_, [&](Index j) { return direction_[j] / (1 + std::abs(v[j])); });
+    const T length = std::cbrt(machine_epsilon<T>) / max_abs(probe_);
     const auto gradient_at = [&](T distance, Ref<T> out) {
-      probe_ = v + distance * direction_;
-      const auto y = probe_.head(o_.ny);
-      const auto z = probe_.tail(o_.nz);
+      blas::combine(probe_, v, distance, direction_);
+      const auto y = blas::head(probe_, o_.ny);
+      const auto z = blas::tail(probe_, o_.nz);
       o_.gradient_xy(o_.x(point), y, z, 0, o_.xy(out));
       if (out.size() == o_.size()) o_.gradient_z(o_.x(point), y, z, o_.z(out));
       return all_finite(out);
     };
-    auto ahead = ahead_.head(sum.size());
-    auto behind = behind_.head(sum.size());
+    auto ahead = blas::head(ahead_, sum.size());
+    auto behind = blas::head(behind_, sum.size());
     T span = 2 * length;
     if (!gradient_at(length, ahead) && gradient_at(0, ahead)) span -= length;
     if (!gradient_at(-length, behind) && gradient_at(0, behind)) span -= length;
-    sum += (ahead - behind) * (1 / span);
+    blas::add(ahead, -1, behind);
+    blas::add(sum, 1 / span, ahead);
   }
 
   const Oracle<T>& o_;

@@ -40,6 +40,8 @@ class Box {
 };
 
 template <class Lower, class Upper>
-Box(const Eigen::DenseBase<Lower>&, const Eigen::DenseBase<Upper>&) -> Box<typename Lower::Scalar>;
+requires Real<typename Lower::Scalar> Box(const Eigen::DenseBase<Lower>&,
+                                          const Eigen::DenseBase<Upper>&)
+->Box<typename Lower::Scalar>;
 
 }  // namespace bilevel

@@ -29,17 +29,15 @@ struct SetRow {
 
   /// At most zero, or zero, inside the set.
   [[nodiscard]] T value(ConstRef<T> v) const {
-    const auto part = v.segment(offset, a.size());
-    return kind == Kind::Ball ? ((part - a).squaredNorm() - bound * bound) / 2
-                              : a.dot(part) - bound;
+    const auto part = blas::slice(v, offset, a.size());
+    return kind == Kind::Ball ? (blas::squared_distance(part, a) - bound * bound) / 2
+                              : blas::dot(a, part) - bound;
   }
 
   void add_gradient(ConstRef<T> v, T weight, Ref<T> sum) const {
-    if (kind == Kind::Ball) {
-      sum.segment(offset, a.size()) += weight * (v.segment(offset, a.size()) - a);
-    } else {
-      sum.segment(offset, a.size()) += weight * a;
-    }
+    const bool ball = kind == Kind::Ball;
+    for (Index j = 0; j < a.size(); ++j)
+      sum[offset + j] += weight * (ball ? v[offset + j] - a[j] : a[j]);
   }
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bilevel/convex/projected_lbfgs.hpp"
+#include "bilevel/convex/lbfgs_memory.hpp"
 #include "bilevel/gaffa/state.hpp"
 #include "bilevel/models/cleaning/program.hpp"
 
