@@ -11,9 +11,10 @@ int main() {
   const auto f = bilevel::autodiff([]<class T>(const Vector<T>& x, const Vector<T>& y) -> T {
     return (y[0] - x[0]) * (y[0] - x[0]);
   });
-  const auto g = bilevel::autodiff(1, []<class T>(const Vector<T>&, const Vector<T>& y, Vector<T>& out) {
-    out[0] = y[0] - 1.0;  // at most 0
-  });
+  const auto g =
+      bilevel::autodiff(1, []<class T>(const Vector<T>&, const Vector<T>& y, Vector<T>& out) {
+        out[0] = y[0] - 1.0;  // at most 0
+      });
   const auto problem = bilevel::Problem(F, f).with_lower_inequalities(g);
 
   const auto result = bilevel::solve(problem, Vector<double>::Zero(1), Vector<double>::Zero(1));
