@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Wall time of the example sharded_tuning on 1, 2, 4, ... ranks of this machine (Open MPI)."""
+"""Wall time of the example sharded_tuning on 1, 2, 4, ... local ranks (Open MPI)."""
 
 import os
 import shutil
@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 PROGRAM = Path(os.environ.get("BILEVEL_BIN", "build/release/bin")) / "sharded_tuning"
-ARGUMENTS = sys.argv[1:] or ["--rows", "50000", "--features", "40", "--tolerance", "1e-9"]
-ON_THIS_MACHINE = {
+ARGUMENTS = sys.argv[1:] or ["--rows", "20000", "--features", "40", "--tolerance", "1e-9"]
+LOCAL_ONLY = {
     "OMP_NUM_THREADS": "1",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
@@ -22,7 +22,7 @@ ON_THIS_MACHINE = {
 
 def run(ranks: int) -> dict[str, str]:
     command = ["mpirun", "--use-hwthread-cpus", "-n", str(ranks), str(PROGRAM), *ARGUMENTS]
-    output = subprocess.check_output(command, env=os.environ | ON_THIS_MACHINE, text=True)
+    output = subprocess.check_output(command, env=os.environ | LOCAL_ONLY, text=True)
     return dict(line.split(": ", 1) for line in output.splitlines())
 
 

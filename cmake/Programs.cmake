@@ -1,5 +1,5 @@
 # How our own tests, examples and benchmarks are compiled. None of this reaches a user's build.
-option(BILEVEL_NATIVE "Compile our programs for this machine's instruction set" ON)
+option(BILEVEL_NATIVE "Compile our programs for the local instruction set" ON)
 option(BILEVEL_WERROR "Treat warnings as errors" OFF)
 option(BILEVEL_UNITY "Compile the files of each program as one unit" ON)
 set(BILEVEL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
