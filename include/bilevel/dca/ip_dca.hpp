@@ -86,6 +86,10 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   }
 
   void solve_subproblem(const ConvexRequest<T>& request, ConvexSolution<T>& solution) override {
+    // Without relaxation the penalised row is never negative, so beta is a multiplier for it.
+    if (subproblem_.epsilon() == 0 && solution.multipliers.size() == subproblem_.rows()) {
+      solution.multipliers[subproblem_.rows() - 1] = subproblem_.beta();
+    }
     detail::unwrap(subproblem_solver_).solve(std::as_const(subproblem_), request, solution);
   }
 

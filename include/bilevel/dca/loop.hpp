@@ -157,17 +157,8 @@ class DcLoop {
     return request;
   }
 
-  /// The parts of F + beta max{g1 - h1 - epsilon, 0} at a point.
-  struct Merit {
-    T objective = 0;
-    T constraint = 0;  ///< An upper bound, as h1 is linearised.
-    T correction = 0;  ///< The multipliers' price for an inexact solution's other rows.
-  };
-
   [[nodiscard]] const DcUnits<T>& units() const { return schedule_.units(); }
-  [[nodiscard]] T last_row() const { return values_[values_.size() - 1]; }
-  T excess(const Merit& at) { return std::max(at.constraint - terms().epsilon, T(0)); }
-  T total(const Merit& at) { return at.objective + at.correction + terms().beta * excess(at); }
+
   T rounding() {
     return 4 * machine_epsilon<T> *
            (std::abs(current_.objective) + terms().beta * std::abs(terms().constraint_value));
@@ -216,7 +207,7 @@ class DcLoop {
       schedule_.start(*options_, units, program().penalised(), terms());
     }
     scheduled_ = true;
-    measured_at_ = {norm(z_), excess(current_)};
+    measured_at_ = {norm(z_), current_.excess(terms())};
   }
 
   std::optional<Status> solve_inexactly() {
@@ -252,7 +243,7 @@ class DcLoop {
     if (program().penalised()) {
       const Index others = values_.size() - 1;
       program().evaluate(solution_.point, values_);
-      candidate_.constraint = restoring_ ? 0 : last_row() + terms().epsilon;
+      candidate_.constraint = restoring_ ? 0 : values_[others] + terms().epsilon;
       if (solution_.multipliers.size() == values_.size()) {
         candidate_.correction = solution_.multipliers.head(others).dot(values_.head(others));
       }
@@ -275,7 +266,7 @@ class DcLoop {
   bool accept_if_better(bool probing) {
     const T margin =
         probing ? -options_->tolerance / 100 * measured_unit() - rounding() : rounding();
-    const bool rises = total(candidate_) > total(current_) + margin;
+    const bool rises = candidate_.total(terms()) > current_.total(terms()) + margin;
     if (rises && extrapolation_.moves()) {
       extrapolation_.retreat();
       return false;
@@ -296,7 +287,8 @@ class DcLoop {
     }
     const T moved = (z_ - terms().centre).cwiseProduct(root_metric_).norm();
     schedule_.record(moved / (options_->relative_step ? norm(z_) : units().length),
-                     excess(current_) / units().constraint, total(current_) / units().objective);
+                     current_.excess(terms()) / units().constraint,
+                     current_.total(terms()) / units().objective);
     if (options_->extrapolate) extrapolation_.advance(terms().centre, z_, root_metric_);
     return true;
   }
@@ -359,7 +351,7 @@ class DcLoop {
   /// Iterates that grow along with their violation show a penalty too small to bound the objective.
   bool follow_growth() {
     if (max_abs(z_) > exact_request().divergence * start_norm_) return end(Status::Diverged);
-    if (schedule_.by_certificate() && excess(current_) > 5 * measured_at_.excess &&
+    if (schedule_.by_certificate() && current_.excess(terms()) > 5 * measured_at_.excess &&
         !schedule_.feasible(terms())) {
       schedule_.raise_penalty(terms());
     }
@@ -396,7 +388,7 @@ class DcLoop {
   ConvexSolution<T> solution_;
   Result<T> result_;
   Vector<T> z_, root_metric_, values_;
-  Merit current_, candidate_;
+  DcMerit<T> current_, candidate_;
   struct {
     T norm = 0, excess = 0;
   } measured_at_;

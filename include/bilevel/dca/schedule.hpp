@@ -30,7 +30,7 @@ class DcSchedule {
     goal_ = options.tolerance;
     feasibility_ = by_certificate() ? goal_ / 10 : goal_;
     attempts_ = 0;
-    step_ = 1;
+    step_ = expected_step_ = 1;
     violation_ = infinity<T>;
     rescale(units, terms);
     begin_stage();
@@ -57,7 +57,7 @@ class DcSchedule {
     best_merit_ = std::min(best_merit_, merit);
     shortest_step_ = std::min(shortest_step_, step);
     ++stage_steps_;
-    step_ = step;
+    step_ = expected_step_ = step;
     violation_ = violation;
   }
 
@@ -65,8 +65,9 @@ class DcSchedule {
   /// slope.
   [[nodiscard]] T allowed_residual(Index iteration) const {
     if (options_->inexactness == Inexactness::Exact || idle_ > 0) return 0;
-    if (options_->inexactness == Inexactness::StepLength) return rho_ * step_ / std::sqrt(T(2));
-    return std::min(1 / static_cast<T>(iteration + 1), (1 + beta_) * step_) / 100;
+    if (options_->inexactness == Inexactness::StepLength)
+      return rho_ * expected_step_ / std::sqrt(T(2));
+    return std::min(1 / static_cast<T>(iteration + 1), (1 + beta_) * expected_step_) / 100;
   }
 
   /// The linearised -beta V acts as a proximal term, so a step is about the gradient over 1 + beta.
@@ -98,6 +99,7 @@ class DcSchedule {
 
   /// Raises beta if it leaves a violation, and lowers epsilon. False if neither may change.
   bool tighten(SubproblemTerms<T>& terms) {
+    const T distance = std::sqrt(gap(terms));
     const T epsilon = terms.epsilon;
     terms.epsilon *= options_->epsilon_decay;
     if (options_->epsilon_decay < 1 && terms.epsilon < feasibility_ * units_.constraint)
@@ -105,7 +107,10 @@ class DcSchedule {
     const bool violated = violation_ > (by_certificate() ? reachable(terms) : 0);
     // A violation falls like 1 / beta^2 or faster, and a needlessly large beta costs accuracy.
     const T enough = by_certificate() ? 2 * std::sqrt(violation_ / reachable(terms)) : infinity<T>;
-    return (violated && raise_penalty(terms, enough)) || terms.epsilon < epsilon;
+    const bool changed = (violated && raise_penalty(terms, enough)) || terms.epsilon < epsilon;
+    // A new stage opens with a long step, however short the last one was.
+    if (changed && by_certificate()) expected_step_ = std::max(step_, distance / 10);
+    return changed;
   }
 
   bool raise_penalty(SubproblemTerms<T>& terms, T largest_factor = infinity<T>) {
@@ -162,7 +167,7 @@ class DcSchedule {
   DcUnits<T> units_;
   T beta_ = 0, rho_ = 0;
   T goal_ = 0, feasibility_ = 0;  // for the step, and for the violation
-  T step_ = 0, violation_ = 0;
+  T step_ = 0, expected_step_ = 0, violation_ = 0;
   T best_merit_ = 0, shortest_step_ = 0;
   int idle_ = 0, stage_steps_ = 0, attempts_ = 0;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "bilevel/convex/program.hpp"
 #include "bilevel/core/types.hpp"
 
@@ -12,6 +14,21 @@ struct SubproblemTerms {
   Vector<T> centre, metric, objective_slope, constraint_slope;
   T constraint_value = 0;
   T beta = 0, rho = 0, epsilon = 0;
+};
+
+/// The parts of g0 - h0 + beta max{g1 - h1 - epsilon, 0} at a point.
+template <Real T>
+struct DcMerit {
+  T objective = 0;
+  T constraint = 0;  ///< An upper bound, as h1 is linearised.
+  T correction = 0;  ///< The multipliers' price for an inexact solution's other rows.
+
+  [[nodiscard]] T excess(const SubproblemTerms<T>& terms) const {
+    return std::max(constraint - terms.epsilon, T(0));
+  }
+  [[nodiscard]] T total(const SubproblemTerms<T>& terms) const {
+    return objective + correction + terms.beta * excess(terms);
+  }
 };
 
 }  // namespace detail
