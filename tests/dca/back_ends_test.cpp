@@ -31,6 +31,8 @@ bilevel::Result<double> run(const Options& options, AnyBackEnd lower, AnyBackEnd
 
 /// The closed form of the soft-threshold lower level and of its value function.
 struct SoftThreshold {
+  static constexpr bool proves_optimality = true;
+
   template <class Problem>
   void solve(const bilevel::LowerProgram<Problem>& program, const Request& /*request*/,
              bilevel::LowerSolution<double>& solution) {
@@ -42,13 +44,6 @@ struct SoftThreshold {
   }
   Index calls = 0;
 };
-
-}  // namespace dca_back_ends_test
-
-template <>
-inline constexpr bool bilevel::proves_optimality<dca_back_ends_test::SoftThreshold> = true;
-
-namespace dca_back_ends_test {
 
 TEST_CASE("Every back end leads iP-DCA to the same answer") {
   for (const AnyBackEnd& solver :

@@ -11,15 +11,16 @@ namespace bilevel {
 template <Real T, bool NonsmoothProgram>
 using DefaultBackEnd = std::conditional_t<NonsmoothProgram, Bundle<T>, SmoothSolver<T>>;
 
-/// Specialise as true for a back end whose bounds and residuals are proofs, such as duality gaps.
+/// A back end whose bounds and residuals are proofs, such as duality gaps, says so with
+/// `static constexpr bool proves_optimality = true`.
 /// The certificate then takes its word. Any other back end is checked against the default one.
 template <class Solver>
-inline constexpr bool proves_optimality = false;
+concept ProvesOptimality = detail::Unwrapped<Solver>::proves_optimality;
 
 namespace detail {
 
 template <class Solver, class Default>
-concept Trusted = proves_optimality<Unwrapped<Solver>> || std::same_as<Unwrapped<Solver>, Default>;
+concept Trusted = ProvesOptimality<Solver> || std::same_as<Unwrapped<Solver>, Default>;
 
 /// The back end whose word a certificate takes: `solver` itself, or else a new default one.
 template <class Default, class Solver>

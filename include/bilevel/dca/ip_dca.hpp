@@ -74,8 +74,7 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
  private:
   using Terms = detail::SubproblemTerms<T>;
   /// Smooth problems get the certificate and the finish that BiC-GAFFA has.
-  static constexpr bool smooth_finish =
-      !P::nonsmooth && !proves_optimality<detail::Unwrapped<LowerSolver>>;
+  static constexpr bool smooth_finish = !P::nonsmooth && !ProvesOptimality<LowerSolver>;
 
   ProximalSubproblem<T>& program() override { return subproblem_; }
   [[nodiscard]] Index x_size() const override { return subproblem_.x_size(); }

@@ -57,6 +57,8 @@ struct FlooredLoss {
 template <Real T>
 class DecoupledBackEnd {
  public:
+  static constexpr bool proves_optimality = true;
+
   DecoupledBackEnd(Search<T>& search, const Vector<T>& floor)
       : search_(&search),
         lower_(search.folds(), floor,
@@ -109,9 +111,6 @@ class DecoupledBackEnd {
 };
 
 }  // namespace detail
-
-template <Real T>
-inline constexpr bool proves_optimality<detail::DecoupledBackEnd<T>> = true;
 
 namespace detail {
 

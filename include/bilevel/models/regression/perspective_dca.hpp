@@ -36,6 +36,8 @@ struct PerspectiveLoss {
 template <Real T>
 class PerspectiveBackEnd {
  public:
+  static constexpr bool proves_optimality = true;
+
   static constexpr T reach = 10;  ///< x stays within this factor of 1.
 
   explicit PerspectiveBackEnd(Search<T>& search)
@@ -87,9 +89,6 @@ class PerspectiveBackEnd {
 };
 
 }  // namespace detail
-
-template <Real T>
-inline constexpr bool proves_optimality<detail::PerspectiveBackEnd<T>> = true;
 
 namespace detail {
 

@@ -16,6 +16,8 @@ namespace bilevel {
 template <Real T = double>
 class SvmLowerSolver {
  public:
+  static constexpr bool proves_optimality = true;
+
   /// The data must outlive the solver. 0 threads means all that OpenMP offers.
   explicit SvmLowerSolver(const SvmFolds<T>& data, int threads = 1) : data_(&data) {
     fits_.reserve(data.splits().size());
@@ -74,8 +76,5 @@ class SvmLowerSolver {
   std::vector<detail::SvmFit<T>> fits_;
   int threads_ = 1;
 };
-
-template <Real T>
-inline constexpr bool proves_optimality<SvmLowerSolver<T>> = true;
 
 }  // namespace bilevel

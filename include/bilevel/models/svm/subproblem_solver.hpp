@@ -18,6 +18,8 @@ namespace bilevel {
 template <Real T = double>
 class SvmSubproblemSolver {
  public:
+  static constexpr bool proves_optimality = true;
+
   using Subproblem = BilevelSubproblem<SvmProblem<T>>;
 
   /// The data must outlive the solver. 0 threads means all that OpenMP offers.
@@ -145,8 +147,5 @@ class SvmSubproblemSolver {
   Vector<T> work_, values_;
   T log_s_ = infinity<T>;
 };
-
-template <Real T>
-inline constexpr bool proves_optimality<SvmSubproblemSolver<T>> = true;
 
 }  // namespace bilevel
