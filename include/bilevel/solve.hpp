@@ -113,7 +113,8 @@ void try_more_starts(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<
   const int threads = options.threads == 0 && !P::thread_safe ? 1 : thread_count(options.threads);
   const auto on_each_thread = [&](const auto& work) {
     parallel_for(threads, threads, [&](Index thread) {
-      const P own = problem;
+      P own = problem;  // NOLINT(performance-unnecessary-copy-initialization): functors may have
+                        // scratch
       Method<P> method(own, x0, y0, z0, deadline);
       work(method, thread);
     });
@@ -135,11 +136,14 @@ void try_more_starts(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<
   });
 
   std::vector<LocalSolution<T>> solutions;
+  Index iterations = best.iterations;
   record(best, solutions);
   for (Result<T>& result : results) {
+    iterations += result.iterations;
     const bool better = !best.converged() || result.upper_value < best.upper_value;
     if (record(result, solutions) && better) best = std::move(result);
   }
+  best.iterations = iterations;
   best.local_solutions = std::move(solutions);
 }
 

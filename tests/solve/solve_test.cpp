@@ -111,6 +111,17 @@ TEST_CASE("odd rows and bounds do not disturb a solve") {
   }
 }
 
+TEST_CASE("the edge of the lower level's domain does not pass for a solution") {
+  // y = -sqrt(4 - x^2), so F falls with infinite slope from x = 2, where no multiplier exists.
+  const auto p = problem(SCALAR(square<T>(x[0] - 3.0) + y[0]), SCALAR(y[0]),
+                         ROWS(1, x[0] * x[0] + y[0] * y[0] - 4.0));
+  const bilevel::Result<> edge{.x = vec({2}), .y = vec({-1e-9}), .multipliers = vec({5e8})};
+  const auto result = bilevel::BicGaffa(p, {.escape = false}).solve(edge);
+  REQUIRE(result.converged());
+  const double x = result.x[0];
+  CHECK(2 * (x - 3) + x / std::sqrt(4 - x * x) == Approx(0).margin(1e-5));
+}
+
 TEST_CASE("where the lower level has many solutions, the one that suits F is kept") {
   const auto p =
       problem(SCALAR(square<T>(x[0] - 1.0) + square<T>(y[0] - 4.0) + square<T>(y[1] + 3.0)),
@@ -193,6 +204,38 @@ TEST_CASE("the penalty's error is removed where F pulls against the lower level"
     CHECK((held.x - 1.2 * a).norm() < 1e-5 * radius);
     CHECK((hidden.x - 1.2 * a).norm() < 1e-4 * radius);
   }
+}
+
+TEST_CASE("a penalty is tuned where the lower level is flat for small ones") {
+  // Ridge with a diagonal design: y_j = d_j b_j / (d_j + e^x), and F is the distance to `truth`.
+  const Index n = GENERATE(60, 200);
+  bilevel::Random random(8);
+  const Vec truth = random.normal_vector(n);
+  const Vec d = (Vec::LinSpaced(n, -9, 0).array().exp());
+  const Vec b = truth + 0.1 * random.normal_vector(n).cwiseQuotient(d.cwiseSqrt());
+  Scalar upper = SCALAR(x[0]);
+  Scalar lower = upper;
+  upper.value = [&](In /*x*/, In y) { return (y - truth).squaredNorm() / 2; };
+  upper.slope = [&](In /*x*/, In y, Out& dx, Out& dy) {
+    dx[0] = 0;
+    dy = y - truth;
+  };
+  lower.value = [&](In x, In y) {
+    return (d.dot((y - b).cwiseAbs2()) + std::exp(x[0]) * y.squaredNorm()) / 2;
+  };
+  lower.slope = [&](In x, In y, Out& dx, Out& dy) {
+    dx[0] = std::exp(x[0]) * y.squaredNorm() / 2;
+    dy = d.cwiseProduct(y - b) + std::exp(x[0]) * y;
+  };
+  double best = kInfinity;
+  for (int k = 0; k <= 12'000; ++k) {
+    const Vec y = d.array() * b.array() / (d.array() + std::exp(-k / 1000.0));
+    best = std::min(best, (y - truth).squaredNorm() / 2);
+  }
+  const auto result = solve(problem(upper, lower), vec({0}), Vec::Zero(n));
+  CAPTURE(n, result.report());
+  REQUIRE(result.converged());
+  CHECK(result.upper_value == Approx(best).epsilon(1e-5));
 }
 
 TEST_CASE("the synthetic problem takes at most 200 iterations at any size") {

@@ -31,6 +31,7 @@ class DenseSqp {
       return;
     }
     start(solution);
+    radius_ = request.first_radius;
     tolerance_ = std::max(request.tolerance, 8 * machine_epsilon<T>);
     early_stop_ = request.residual / scales.objective;
     solution.status = iterate(request, solution.iterations);
@@ -63,7 +64,7 @@ class DenseSqp {
     for (Index i = 0; i < m; ++i) {
       if (std::isinf(view_.least[i]) && std::isinf(view_.most[i])) held_.push_back(i);
     }
-    radius_ = 16;
+
     weight_ = 0;
     stationarity_ = infinity<T>;
   }

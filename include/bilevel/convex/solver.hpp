@@ -33,6 +33,8 @@ struct ConvexRequest {
   Index max_iterations = 0;  ///< 0 leaves it to the back end.
   Deadline deadline{};
   const ProgramScales<T>* scales = nullptr;  ///< If null, the back end estimates them.
+  /// How far a Newton step may go at first, over 1 + |u|. A convex program can afford a long one.
+  T first_radius = 16;
   /// A point this many times larger than the start shows that the program is unbounded.
   T divergence = std::same_as<T, float> ? T(1e6) : T(1e11);
 };

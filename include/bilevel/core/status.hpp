@@ -73,7 +73,7 @@ constexpr std::string_view explain(Status status) {
     case Status::LowerInfeasible:
       return "The lower level is infeasible at the last x, and no better x was found.";
     case Status::LowerUnbounded:
-      return "The lower level is unbounded below at the last x.";
+      return "The lower level is unbounded at the last x: it has no minimum, or no saddle point.";
     case Status::UpperInfeasible:
       return "No solution of the lower level was found that meets the upper constraints.";
     case Status::LowerNotJointlyConvex:

@@ -32,8 +32,9 @@ class AdaptiveStep {
 
   /// Measures the problem again. Only a restart that the rule itself asked for keeps the momentum.
   void restart(const Oracle<T>& o, GaffaState<T>& s) {
-    metric_.measure(o, s, smoothing_, run_.reach, last_direction_);
+    metric_.measure(o, s, smoothing_ * run_.caution, run_.reach, last_direction_);
     s.previous = s.point;
+    if (run_.routine) run_.caution = std::min(2 * run_.caution, T(1));
     if (!std::exchange(run_.routine, false)) {
       anchor_ = s.point;
       run_.momentum_age = 0;
@@ -63,6 +64,7 @@ class AdaptiveStep {
 
   bool retreat() {
     run_.length /= 4;
+    run_.caution /= 2;
     run_.longest = std::min(run_.longest, 2 * run_.length);
     return ++run_.retreats <= 12;
   }
@@ -156,6 +158,7 @@ class AdaptiveStep {
 
   struct SinceStart {
     T length = T(0.4), longest = longest_length, reach = 1;
+    T caution = 1;  // on gamma1, so that theta too stays where the functors are finite
     Index momentum_age = 0;
     int retreats = 0;
     bool routine = false;

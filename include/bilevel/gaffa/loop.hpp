@@ -39,6 +39,7 @@ class GaffaLoop {
     measure_upper(o);
     reset_auxiliaries(o);
     rule_.start(o, s);
+    if constexpr (staged) measure_penalty_unit(o);
     raise_penalty_to(penalty);
     goal_ = goal;
     measures_ = {};
@@ -54,6 +55,15 @@ class GaffaLoop {
     state_.penalty = penalty;
     schedule_.start(state_);
     state_.penalty = schedule_.penalty(state_);
+  }
+
+  /// Goes on from another point, with at least this penalty.
+  void jump(const Oracle<T>& o, const Vector<T>& point, T penalty) {
+    state_.point = checkpoint_ = point;
+    checkpoint_gap_ = stage_gap_ = last_gap_ = infinity<T>;
+    reset_auxiliaries(o);
+    raise_penalty_to(penalty);
+    restart(o);
   }
 
   /// One iteration. False once the loop has failed; the state then holds the last finite point.
@@ -150,22 +160,39 @@ class GaffaLoop {
     m.infeasibility = m.gap_length / extent(s.y());
   }
 
-  /// Uses state.previous and state.direction as scratch space.
-  void measure_upper(const Oracle<T>& o) {
+  struct Steepness {
+    T curvature, slope, extent;
+    [[nodiscard]] T level() const { return std::max(curvature, slope / extent); }
+  };
+
+  /// F along the entries [first, first + count). Uses state.direction as scratch space.
+  Steepness probe_upper(const Oracle<T>& o, Index first, Index count) {
     GaffaState<T>& s = state_;
-    const Index primal = primal_size(o);
-    const auto at = blas::head(s.point, primal);
+    const auto part = [&](Vector<T>& v) { return blas::slice(v, first, count); };
     s.previous = s.point;
     o.upper_gradient(s.point, s.direction);
     const T curvature = largest_curvature<T>(
-        at, blas::head(s.direction, primal),
+        part(s.point), part(s.direction),
         [&](ConstRef<T> /*probe*/, Ref<T> /*change*/) { o.upper_gradient(s.previous, scratch_); },
-        [&](Ref<T> /*probe*/) { o.project_point(s.previous); }, blas::head(s.previous, primal),
-        blas::head(scratch_, primal));
-    const T slope = blas::norm(s.direction);
-    s.upper_curvature = positive_or_one(std::max(curvature, slope / extent(at)));
-    s.upper_slope = positive_or_one(std::max(slope, curvature * extent(at) * T(neighbourhood / 4)));
+        [&](Ref<T> /*probe*/) { o.project_point(s.previous); }, part(s.previous), part(scratch_));
     s.previous = s.point;
+    return {curvature, blas::norm(part(s.direction)), extent(part(s.point))};
+  }
+
+  void measure_upper(const Oracle<T>& o) {
+    const Steepness all = probe_upper(o, 0, primal_size(o));
+    state_.upper_curvature = positive_or_one(all.level());
+    state_.upper_slope =
+        positive_or_one(std::max(all.slope, all.curvature * all.extent * T(neighbourhood / 4)));
+  }
+
+  /// Each block of F is set against that block of G, so that x and y may have unlike units.
+  void measure_penalty_unit(const Oracle<T>& o) {
+    GaffaState<T>& s = state_;
+    const T joint = s.gamma1 * s.upper_curvature;
+    const T by_block = std::max(s.x_metric * probe_upper(o, 0, o.nx).level(),
+                                s.gamma1 * probe_upper(o, o.nx, primal_size(o) - o.nx).level());
+    s.penalty_unit = by_block > 0 && by_block < joint / 10 ? 10 * by_block : joint;
   }
 
   void reset_auxiliaries(const Oracle<T>& o) {
@@ -205,7 +232,8 @@ class GaffaLoop {
     GaffaState<T>& s = state_;
     const T last_gap = std::exchange(last_gap_, measures_.gap_length);
     if (std::isinf(checkpoint_gap_)) {
-      checkpoint_gap_ = std::max(measures_.gap_length, T(neighbourhood) * extent(s.y()));
+      checkpoint_gap_ =
+          std::max({measures_.gap_length, measures_.movement, T(neighbourhood) * extent(s.y())});
     }
     if (!(measures_.gap_length <= 20 * checkpoint_gap_ &&
           blas::norm(blas::head(s.point, primal_size(o))) <= far_)) {

@@ -46,6 +46,7 @@ class GapMetric {
       }
     }
     measure_x(o, s, scratch);
+    s.x_metric = s.iteration > 0 ? x_step(s) : x_curvature_ > 0 ? 1 / x_curvature_ : s.gamma1;
   }
 
   [[nodiscard]] T x_step(const GaffaState<T>& s) const {

@@ -144,6 +144,7 @@ template <Real T>
 void finish_by_penalty(const Oracle<T>& o, const GaffaState<T>& state, T tolerance,
                        const Deadline& deadline, Result<T>& result) {
   constexpr T growth = 5;
+  const Index most_iterations = std::min<Index>(100 + 20 * o.size(), 3000);
   PenalisedGap<T> program(o, state);
   const ProblemScales<T> scales = estimate_scales(o, state.point);
   const ProgramScales<T> units{scales.upper, scales.upper_rows};
@@ -162,10 +163,12 @@ void finish_by_penalty(const Oracle<T>& o, const GaffaState<T>& state, T toleran
     const bool final = infeasibility <= growth * growth * goal;
     const T accuracy =
         final ? tolerance / 4 : std::max(std::min(infeasibility, T(1)) / 100, tolerance);
-    solver.solve(
-        program,
-        {.tolerance = accuracy, .max_iterations = 3000, .deadline = deadline, .scales = &units},
-        path);
+    solver.solve(program,
+                 {.tolerance = accuracy,
+                  .max_iterations = most_iterations,
+                  .deadline = deadline,
+                  .scales = &units},
+                 path);
     if (path.status != ConvexStatus::Solved && path.status != ConvexStatus::Inaccurate) return;
     const T before = std::exchange(infeasibility, program.infeasibility(path.point));
     if (final && stage > 0 && infeasibility <= goal) {
@@ -174,7 +177,8 @@ void finish_by_penalty(const Oracle<T>& o, const GaffaState<T>& state, T toleran
       Certifier<T>(o, tolerance, deadline).certify(std::move(limit), path.residual, result);
       if (result.converged() || path.status != ConvexStatus::Solved) return;
     }
-    if (stage > 1 && infeasibility > T(0.7) * before) return;
+    if (path.iterations >= most_iterations || (stage > 1 && infeasibility > T(0.7) * before))
+      return;
     program.penalty *= growth;
     last = std::exchange(path.point, extrapolated(1 / growth));
   }

@@ -9,6 +9,7 @@
 #include "bilevel/gaffa/penalised_gap.hpp"
 #include "bilevel/lower/certifier.hpp"
 #include "bilevel/refine/escape.hpp"
+#include "bilevel/refine/reduced_descent.hpp"
 
 namespace bilevel {
 
@@ -41,9 +42,10 @@ class GaffaRun {
   /// A warm start is likely to be close, and tries the finish first.
   Result<T> solve(bool warm) {
     const Vector<T> start = small_ ? loop_.state().point : Vector<T>();
+    start_x_ = blas::copy_of(loop_.state().x());
     std::optional<Status> end;
-    if (warm && small_ && options_.finish && options_.max_iterations > 0 && finish())
-      end = Status::Converged;
+    const bool finish_first = warm && small_ && options_.finish && options_.max_iterations > 0;
+    if (finish_first && finish()) end = Status::Converged;
     while (!end) {
       const bool measured = iteration() % Loop::measure_interval == 0;
       end = advance(measured);
@@ -51,8 +53,9 @@ class GaffaRun {
     }
     Result<T> result = conclude(*end);
     const bool cut_short = end == Status::IterationLimit && finishes_ == 0;
-    if (options_.finish && options_.escape && !cut_short)
+    if (options_.finish && options_.escape && !cut_short) {
       escape(o_, start, options_.tolerance, monitor_.deadline(), result);
+    }
     result.seconds = monitor_.seconds();
     return result;
   }
@@ -102,13 +105,18 @@ class GaffaRun {
   /// Active-set steps from the loop's point; true if they reach one that certifies.
   bool finish() {
     ++finishes_;
+    // A loop that is slow shows a conditioning that a large piece would share, and Newton's method
+    // on a mid-sized one costs more than a descent in x.
+    const bool smooth =
+        finishes_ == 1 && o_.ny > 40 && (small_ || iteration() > 100) && !has_pairs(o_);
+    if ((smooth || (finishes_ == 2 && !small_)) && descend(loop_.state().point)) return true;
     PieceSearch<T> search(o_, loop_.state().point, options_.tolerance, monitor_.deadline());
     search.finish(loop_.state().point);
     unbounded_ = search.unbounded();
+    const bool second_failure = finishes_ == 2 && loop_.measures().infeasibility <= T(0.1);
     if (search.best().converged()) {
       result_ = search.best();
-    } else if (Loop::staged && !unbounded_ &&
-               (loop_.measures().infeasibility <= T(0.1) || !has_pieces(o_))) {
+    } else if (Loop::staged && !unbounded_ && (second_failure || !has_pieces(o_))) {
       finish_by_penalty(o_, loop_.state(), options_.tolerance, monitor_.deadline(), result_);
     }
     return result_.converged();
@@ -124,11 +132,15 @@ class GaffaRun {
     const bool new_stage = std::exchange(stages_, loop_.stages()) != stages_;
     const bool exact = stationary && m.infeasibility <= tolerance;
 
-    if (options_.finish && !(exact && !small_) && finishes_ < most_finishes()) {
+    // Where F's gradient vanishes the penalty leaves no error, and a large problem needs no finish.
+    // Otherwise the finish is tried once the loop is close, or slow, at ever longer intervals.
+    if (options_.finish && (small_ || !exact) && finishes_ < most_finishes()) {
       const bool close = m.infeasibility <= T(0.1);
       const Index patience = (small_ ? 40 : close ? 180 : 400) * (Index{1} << (2 * finishes_));
-      const bool overdue = iteration() >= patience;
+      const bool overdue = iteration() - restarted_at_ >= patience;
       if ((new_stage && close) || overdue || exact) {
+        if (!exact && restart_if_astray())
+          return result_.converged() ? std::optional(Status::Converged) : std::nullopt;
         if (finish()) return Status::Converged;
         if (unbounded_) return Status::Diverged;
       }
@@ -145,6 +157,37 @@ class GaffaRun {
     const bool hopeless = finishes_ >= most_finishes() && m.infeasibility > T(1e-2);
     if (new_stage && hopeless && loop_.stages() > 4) return Status::Stalled;
     return std::nullopt;
+  }
+
+  /// Too small a penalty can lead x to where the lower level is flat and G says little. That shows
+  /// as a true F above the start's, and a descent in x takes over, or the loop begins again with a
+  /// far larger penalty.
+  bool restart_if_astray() {
+    if (!Loop::staged || restarts_ >= 2) return false;
+    Certifier<T> refit(o_, std::sqrt(default_tolerance<T>), monitor_.deadline());
+    const auto true_value = [&](Vector<T>& point) {
+      const bool feasible = refit.resolve(point) && refit.upper_violation(point) <= T(1e-3);
+      return feasible ? o_.upper_value(point) : not_a_number<T>;
+    };
+    Vector<T> here = loop_.state().point;
+    Vector<T> start = here;
+    blas::copy(o_.x(start), start_x_);
+    const T to_beat = true_value(start);
+    if (!std::isfinite(to_beat) ||
+        !(true_value(here) > to_beat + T(1e-2) * loop_.state().upper_slope)) {
+      restarts_ = 2;
+      return false;
+    }
+    if (restarts_ == 0 && o_.inequalities == 0 && descend(start)) return true;
+    ++restarts_;
+    restarted_at_ = iteration();
+    loop_.jump(o_, start, 20 * loop_.state().penalty);
+    return true;
+  }
+
+  bool descend(const Vector<T>& point) {
+    if (can_reduce(o_)) descend_in_x(o_, point, options_.tolerance, monitor_.deadline(), result_);
+    return result_.converged();
   }
 
   [[nodiscard]] int most_finishes() const { return small_ ? 4 : 3; }
@@ -166,8 +209,9 @@ class GaffaRun {
   const Monitor<T>& monitor_;
   bool small_;
   Result<T> result_;
-  Index next_certificate_ = 0;
-  int stages_ = 0, finishes_ = 0, refusals_ = 0;
+  Vector<T> start_x_;
+  Index next_certificate_ = 0, restarted_at_ = 0;
+  int stages_ = 0, finishes_ = 0, refusals_ = 0, restarts_ = 0;
   bool unbounded_ = false;
 };
 

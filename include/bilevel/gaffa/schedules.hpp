@@ -32,7 +32,7 @@ struct PowerPenalty {
 /// it.
 class StagedPenalty {
  public:
-  /// `first` is the first c in units of gamma1 times F's curvature, which makes it scale-free.
+  /// `first` is the first c in units of the state's `penalty_unit`, which makes it scale-free.
   explicit StagedPenalty(double first = 6, double growth = 5) : first_(first), growth_(growth) {
     detail::require_positive("StagedPenalty's first", first);
     detail::require(growth > 1 && std::isfinite(growth),
@@ -42,8 +42,8 @@ class StagedPenalty {
   /// A positive `state.penalty` comes from a warm start.
   template <Real T>
   void start(const GaffaState<T>& state) {
-    penalty_ = std::max(first_ * state.gamma1 * state.upper_curvature, double{state.penalty});
-    stage_start_ = 0;
+    penalty_ = std::max(first_ * state.penalty_unit, double{state.penalty});
+    stage_start_ = state.iteration;
     patience_ = 200;
   }
 

@@ -26,6 +26,8 @@ struct GaffaState {
   T upper_slope = 1;      ///< The typical norm of F's gradient.
   T upper_curvature = 1;  ///< F's curvature, or its slope per unit length if that is larger.
 
+  T penalty_unit = 1;  ///< The c at which F / c is about as curved as G, at the start.
+
   [[nodiscard]] auto x() const { return layout.x(point); }
   [[nodiscard]] auto y() const { return layout.y(point); }
   [[nodiscard]] auto z() const { return layout.z(point); }

@@ -58,10 +58,13 @@ class Certifier {
     certificate = {.stationarity = residual / scales_.upper, .tolerance = tolerance_};
     const ConvexStatus status =
         o_.minimax ? settle_saddle(point, certificate) : settle(point, certificate);
-    const bool solved = status == ConvexStatus::Solved || status == ConvexStatus::Inaccurate;
+
     const T upper_value = o_.upper_value(point);
     const T upper = upper_violation(point);
-    certificate.violation = std::max(lower_violation(point), upper);
+    const T lower = lower_violation(point);
+    const bool solved = std::max(lower, certificate.suboptimality) <= std::sqrt(tolerance_) &&
+                        (status == ConvexStatus::Solved || status == ConvexStatus::Inaccurate);
+    certificate.violation = std::max(lower, upper);
     result.x = blas::copy_of(o_.x(point));
     result.y = blas::copy_of(o_.y(point));
     (o_.minimax ? result.z : result.multipliers) = blas::copy_of(o_.z(point));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bilevel/refine/piece_search.hpp"
+#include "bilevel/refine/reduced_descent.hpp"
 
 namespace bilevel::detail {
 
@@ -14,7 +15,14 @@ template <Real T>
 void escape(const Oracle<T>& o, const Vector<T>& start, T tolerance, const Deadline& deadline,
             Result<T>& result) {
   if (result.status == Status::Stopped || result.status == Status::TimeLimit) return;
-  if (o.size() > largest_escape || !has_pieces(o) || !(is_small(o) || has_pairs(o))) return;
+  if (o.size() > largest_escape || !has_pieces(o) ||
+      !(o.size() <= 40 || has_pairs(o) || !result.converged()))
+    return;
+  // Newton's steps can strand x on a plateau of F, which a descent from the start does not reach.
+  // Where rows of g make y* kinked, the search over the pieces serves better.
+  const bool smooth = o.inequalities == 0 || !result.converged();
+  if (start.size() > 0 && smooth && can_reduce(o))
+    descend_in_x(o, start, tolerance, deadline, result);
   // A run that failed may have ended anywhere.
   const Vector<T> point = result.converged() || start.size() == 0 ? o.point_of(result) : start;
   if (!all_finite(point)) return;

@@ -50,6 +50,7 @@ class PieceSearch {
         std::max(small_ ? tolerance / 1000 : tolerance / 20, 16 * machine_epsilon<T>);
     request_.deadline = deadline;
     request_.scales = &scales_;
+    request_.first_radius = 1;  // a longer step can land on a plateau of F
   }
   PieceSearch(const PieceSearch&) = delete;
   PieceSearch& operator=(const PieceSearch&) = delete;
@@ -128,8 +129,22 @@ class PieceSearch {
       Vector<T> start = best_variables_;
       rescale(start);
       Sides sides = identify(start, 100 * request_.tolerance);
-      if (open_count(sides) > 0) search(sides, start, node_budget(40));
+      const bool drew_back = draw_multipliers_back(start);
+      if (drew_back) rescale(start);
+      if (open_count(sides) > 0 || drew_back) search(sides, start, node_budget(40));
     }
+  }
+
+  /// Where the lower feasible set shrinks to a point the multipliers are huge, and F is flat in
+  /// them even if it falls steeply inwards. Moderate ones show that slope. True if any changed.
+  bool draw_multipliers_back(Vector<T>& u) const {
+    bool changed = false;
+    for (Index j = primal_size(o_); j < u.size(); ++j) {
+      if (std::abs(u[j]) <= 1000) continue;
+      u[j] = std::copysign(T(10), u[j]);
+      changed = true;
+    }
+    return changed;
   }
 
   [[nodiscard]] Sides all_open() const {

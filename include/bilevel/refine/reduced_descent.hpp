@@ -1,0 +1,189 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "bilevel/convex/smooth_solver.hpp"
+#include "bilevel/lower/certifier.hpp"
+
+namespace bilevel::detail {
+
+/// The lower level with amount * tilt . y added to f.
+template <Real T>
+class TiltedLowerLevel final : public LowerLevel<T> {
+ public:
+  using LowerLevel<T>::LowerLevel;
+
+  Vector<T> tilt;
+  T amount = 0;
+
+  T evaluate(ConstRef<T> y, Ref<T> values) const override {
+    return LowerLevel<T>::evaluate(y, values) + amount * blas::dot(tilt, y);
+  }
+  void gradient(ConstRef<T> y, ConstRef<T> weights, Ref<T> out) const override {
+    LowerLevel<T>::gradient(y, weights, out);
+    blas::add(out, amount, tilt);
+  }
+};
+
+/// F(x, y*(x)) as a program in x, for a problem without upper rows. With V(x, t) the value of the
+/// lower level when tilted by t grad_y F, the chain rule's term is d2V / dx dt: the change of
+/// grad_x L between two tilted solutions.
+template <Real T>
+class ReducedProblem final : public ConvexProgram<T> {
+ public:
+  /// The oracle must outlive it.
+  ReducedProblem(const Oracle<T>& oracle, Vector<T> point, Deadline deadline)
+      : o_(oracle),
+        lower_(oracle),
+        point_(std::move(point)),
+        deadline_(deadline),
+        scales_(estimate_scales(o_, point_).lower) {
+    lower_.tilt.setZero(o_.ny);
+  }
+
+  /// x with its lower-level solution; valid until the next call.
+  const Vector<T>& point(ConstRef<T> x) const {
+    follow(x);
+    return point_;
+  }
+
+  [[nodiscard]] Index size() const override { return o_.nx; }
+  [[nodiscard]] Index rows() const override { return 0; }
+
+  T evaluate(ConstRef<T> x, Ref<T> /*values*/) const override {
+    return follow(x) ? o_.upper_value(point_) : not_a_number<T>;
+  }
+
+  void gradient(ConstRef<T> x, ConstRef<T> /*weights*/, Ref<T> out) const override {
+    blas::fill(out, not_a_number<T>);
+    if (!follow(x)) return;
+    full_.resize(o_.size());
+    o_.upper_gradient(point_, full_);
+    const T pull = blas::norm(o_.y(full_));
+    if (pull > 0) {
+      blas::scale(lower_.tilt, scales_.objective / pull, o_.y(full_));
+      if (!fit_tilt()) return;
+      for (const T sign : {T(1), T(-1)}) {
+        if (sign < 0 && !solve(-amount_)) return;
+        blas::fill(out, 0);
+        o_.subtract_gradient_x(x, solution_.point, solution_.multipliers, out);
+        blas::add(o_.x(full_), -sign * pull / (2 * amount_ * scales_.objective), out);
+        blas::fill(out, not_a_number<T>);
+      }
+    }
+    blas::copy(out, o_.x(full_));
+  }
+
+  void rows_gradient(ConstRef<T> /*x*/, ConstRef<T> /*weights*/, Ref<T> out) const override {
+    blas::fill(out, 0);
+  }
+  void multiplier_bounds(Ref<T> /*lower*/, Ref<T> /*upper*/) const override {}
+  void project(Ref<T> x) const override { o_.project(Block::X, x); }
+  bool describe(SetDescription<T>& description) const override {
+    return o_.describe(Block::X, description, 0);
+  }
+  [[nodiscard]] bool separable() const override { return o_.separable(Block::X); }
+
+ private:
+  static constexpr bool single = std::same_as<T, float>;
+  static constexpr T accuracy = single ? T(1e-6) : T(1e-12);
+  /// In gradients of the lower level. Kinks in y* would otherwise hold the descent for long.
+  [[nodiscard]] Index most_work() const { return std::min<Index>(2000 * o_.ny, 100'000); }
+  static constexpr T largest_tilt = single ? T(1e-1) : T(1e-3);
+
+  bool solve(T amount) const {
+    lower_.amount = amount;
+    solution_.point = blas::copy_of(o_.y(point_));
+    solution_.multipliers = blas::copy_of(o_.z(point_));
+    if (work_ > most_work()) return false;
+    const bool dense = o_.ny <= 40 || (o_.nz > 0 && SmoothSolver<T>::is_small(lower_));
+    const ConvexRequest<T> request{.tolerance = accuracy,
+                                   .max_iterations = dense ? 50 : 2000,
+                                   .deadline = deadline_,
+                                   .scales = &scales_};
+    if (dense) {
+      solver_.solve(lower_, request, solution_);
+    } else {
+      first_order_.solve(lower_, request, solution_);
+    }
+    work_ += solution_.iterations * (dense ? o_.ny : 1);
+    return solution_.status == ConvexStatus::Solved ||
+           (solution_.status == ConvexStatus::Inaccurate &&
+            solution_.residual <= 100 * accuracy * scales_.objective);
+  }
+
+  bool follow(ConstRef<T> x) const {
+    if (solved_ && blas::distance(x, o_.x(point_)) == 0) return true;
+    blas::copy(o_.x(point_), x);
+    lower_.set_x(x);
+    solved_ = solve(0);
+    if (!solved_) return false;
+    blas::copy(o_.y(point_), solution_.point);
+    blas::copy(o_.z(point_), solution_.multipliers);
+    return true;
+  }
+
+  /// Solves with a tilt that moves y little enough for a difference. False where y jumps.
+  bool fit_tilt() const {
+    for (int attempt = 0; attempt < 4; ++attempt) {
+      const T move = solve(amount_) ? relative_distance<T>(o_.y(point_), solution_.point) : 1;
+      if (move <= largest_tilt) return true;
+      amount_ = std::max(amount_ * largest_tilt / (4 * move), T(1e4) * accuracy);
+    }
+    return false;
+  }
+
+  const Oracle<T>& o_;
+  mutable TiltedLowerLevel<T> lower_;
+  mutable Vector<T> point_, full_;
+  Deadline deadline_;
+  ProgramScales<T> scales_;
+  mutable SmoothSolver<T> solver_;
+  mutable FirstOrder<T> first_order_;
+  mutable Index work_ = 0;
+  mutable ConvexSolution<T> solution_;
+  mutable T amount_ = largest_tilt;
+  mutable bool solved_ = false;
+};
+
+template <Real T>
+bool can_reduce(const Oracle<T>& o) {
+  return !o.minimax && o.upper_row_count == 0;
+}
+
+/// L-BFGS on F(x, y*(x)) from a point's x, where y* is unique and smooth. Each step costs three
+/// lower-level solves, but the true F never rises, and neither the lower level's conditioning nor
+/// the units of y can mislead it. Replaces `result` if it reaches a better certified point.
+template <Real T>
+void descend_in_x(const Oracle<T>& o, Vector<T> point, T tolerance, const Deadline& deadline,
+                  Result<T>& result) {
+  ConvexSolution<T> path{.point = blas::copy_of(o.x(point))};
+  const ReducedProblem<T> reduced(o, std::move(point), deadline);
+  FirstOrder<T> solver;
+  // The second round takes its units near the solution.
+  for (const bool rough : {true, false}) {
+    if (!std::isfinite(reduced.evaluate(path.point, path.multipliers))) return;
+    ProgramScales<T> scales = estimate_scales(reduced, path.point);
+    if (!rough)
+      scales.objective =
+          std::min(scales.objective, estimate_scales(o, reduced.point(path.point)).upper);
+    const T accuracy = rough ? std::sqrt(tolerance) : tolerance / 2;
+    solver.solve(
+        reduced,
+        {.tolerance = accuracy, .max_iterations = 300, .deadline = deadline, .scales = &scales},
+        path);
+    if (path.status != ConvexStatus::Solved && path.status != ConvexStatus::Inaccurate) return;
+  }
+  Result<T> found;
+  Certifier<T>(o, tolerance, deadline).certify(reduced.point(path.point), path.residual, found);
+  if (!found.converged()) return;
+  const T margin = tolerance * std::abs(result.upper_value);
+  if (result.converged() && found.upper_value >= result.upper_value - margin) return;
+  found.iterations = result.iterations;
+  found.penalty = result.penalty;
+  result = std::move(found);
+}
+
+}  // namespace bilevel::detail
