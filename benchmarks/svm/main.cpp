@@ -75,7 +75,8 @@ void print_scaling() {
   };
   std::printf("| Rows | Features | Density | CPU seconds | Iterations | Status | Peak MB |\n");
   for (const Shape shape : {Shape{1000, 10, 1}, Shape{10'000, 10, 1}, Shape{3000, 120, 0.1},
-                            Shape{30'000, 120, 0.1}, Shape{60, 500, 1}, Shape{60, 5000, 1}}) {
+                            Shape{30'000, 120, 0.1}, Shape{60, 500, 1}, Shape{60, 5000, 1},
+                            Shape{300, 1000, 0.05}, Shape{3000, 10'000, 0.005}}) {
     const Data data = bilevel::generate_sparse_classification<double>(
         {.rows = shape.rows, .features = shape.features, .informative = 40}, shape.density);
     const double start = cpu_seconds();

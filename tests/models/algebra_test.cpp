@@ -52,6 +52,7 @@ TEST_CASE("A coupled system solves its equations in every mode, as the weights c
   const double density = GENERATE(0.2, 1.0);
   const Index columns = GENERATE(6, 70);
   const Index direct_limit = GENERATE(600, 1);
+  const Index loose_columns = GENERATE_COPY(Index{0}, columns);
   constexpr Index rows = 90;
   constexpr Index folds = 3;
   constexpr double sigma = 2.5;
@@ -86,7 +87,7 @@ TEST_CASE("A coupled system solves its equations in every mode, as the weights c
     }
     const Matrix<double> right = random_features(columns, folds + 1, 1, random);
     Matrix<double> v = right;
-    system.factor(sigma, 2);
+    system.factor(sigma, 2, loose_columns);
     system.solve(v);
 
     Matrix<double> left = system.diagonal().cwiseProduct(v);
@@ -99,7 +100,14 @@ TEST_CASE("A coupled system solves its equations in every mode, as the weights c
       }
     }
     CAPTURE(density, columns, direct_limit, round.first, round.others);
-    CHECK((left - right).norm() < (system.direct() ? 1e-10 : 1e-2) * right.norm());
+    if (system.direct() || loose_columns == 0) {
+      CHECK((left - right).norm() < (system.direct() ? 1e-10 : 1e-2) * right.norm());
+    } else {  // An iteration in the rows promises a tenth of the solution, in the system's norm.
+      Matrix<double> error = left - right;
+      system.factor(sigma, 2);
+      system.solve(error);
+      CHECK(error.cwiseProduct(left - right).sum() < 0.0102 * v.cwiseProduct(right).sum());
+    }
   }
 }
 

@@ -92,6 +92,17 @@ TEST_CASE("The SVM's value function has no duality gap, and the slope of finite 
   }
 }
 
+TEST_CASE("The SVM's lower level has no duality gap with too many rows and features to factor") {
+  const SvmFolds<> data = generated(1200, 2000, 0.005, 9);
+  SvmLowerSolver<> solver(data);
+  for (const double bound : {10.0, 0.02}) {
+    V x = V::Constant(2001, bound);
+    x[0] = 0.01;
+    const auto at = solve_lower(solver, x);
+    CHECK(at.bound == Approx(at.value).epsilon(1e-7));
+  }
+}
+
 TEST_CASE("The SVM's functors have the right gradients") {
   const SvmFolds<> data = generated(30, 3, 1, 5);
   Random random(6);

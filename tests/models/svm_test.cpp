@@ -168,6 +168,29 @@ TEST_CASE("select_svm solves degenerate data") {
   }
 }
 
+TEST_CASE("With few rows per feature, select_svm tunes lambda alone unless told otherwise") {
+  const auto data = sample(45, 60, GENERATE(1U, 2U));
+  const auto splits = make_stratified_splits({.folds = 3}, data.response);
+  const auto model = select_svm(data.features, data.response, {.folds = 3});
+  CHECK(model.converged());
+  CHECK_THAT(model.message, Catch::Matchers::EndsWith("too few rows per feature for bounds."));
+  CHECK(model.selected_features().size() == 60);
+  CHECK(model.validation_error == Approx(cv_hinge(data, splits, model.hyperparameters)));
+  for (int power = -4; power <= 8; ++power) {
+    const SvmHyperparameters<double> at{std::pow(10.0, power / 2.0), V::Constant(60, 1e3)};
+    CHECK(model.validation_error <= cv_hinge(data, splits, at) + 1e-4);
+  }
+
+  const auto capped = select_svm(data.features, data.response, {.folds = 3, .w_max = 0.01});
+  CHECK(capped.converged());
+  CHECK(capped.hyperparameters.w_bar.minCoeff() == Approx(0.01));
+
+  const auto bounded =
+      select_svm(data.features, data.response, {.folds = 3, .min_rows_per_feature = 0});
+  CHECK(bounded.message == explain(Status::Converged));
+  CHECK(bounded.validation_error < model.validation_error - 0.05);
+}
+
 TEST_CASE("Empty columns change nothing in select_svm") {
   const auto data = sample();
   SparseRows<double> hashed(data.rows(), 600'000);
@@ -202,6 +225,7 @@ TEST_CASE("select_svm names the caller's mistakes") {
   CHECK_REJECTS(select_svm(a, b, {.folds = 13}), "only 12 rows");
   CHECK_REJECTS(select_svm(a, b, {.w_max = 0}), "w_max");
   CHECK_REJECTS(select_svm(a, b, {.w_max = not_a_number<double>}), "w_max");
+  CHECK_REJECTS(select_svm(a, b, {.min_rows_per_feature = -1}), "min_rows_per_feature");
   CHECK_REJECTS(select_svm(a, b, {.threads = -1}), "threads");
   CHECK_REJECTS(select_svm(a, b, {.tolerance = 0}), "tolerance");
   changed.col(0).setZero();

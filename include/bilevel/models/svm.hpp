@@ -53,8 +53,8 @@ void search_svm(const SvmFolds<Work>& data, const UsedColumns& used, const SvmOp
     return {static_cast<T>(lambda),
             used.expand<T>(w_bar.template cast<T>().cwiseMin(options.w_max))};
   };
-  SvmSearch<Work> search(data, options.w_max, options.tolerance, options.threads,
-                         monitor.deadline());
+  SvmSearch<Work> search(data, options.w_max, options.min_rows_per_feature, options.tolerance,
+                         options.threads, monitor.deadline());
   Vector<T> shown;
   const Vector<T> no_y;
   model.end_with(search.run([&](const auto& best, Work violation, Work step, Work penalty) {
@@ -70,6 +70,10 @@ void search_svm(const SvmFolds<Work>& data, const UsedColumns& used, const SvmOp
     });
     return stop ? Status::Stopped : monitor.limit(model.iterations);
   }));
+
+  if (!search.tunes_bounds()) {
+    model.message += " Only lambda was tuned: the folds have too few rows per feature for bounds.";
+  }
 
   const auto best = search.finish();
   if (best.x.size() == 0) return;
@@ -99,6 +103,7 @@ SvmModel<T> select_svm(const Features& features, const Eigen::MatrixBase<Labels>
   using Work = std::common_type_t<T, double>;  // The Newton systems need double precision.
   detail::check_limits(options);
   detail::require_at_least("threads", options.threads, 0);
+  detail::require_at_least("min_rows_per_feature", options.min_rows_per_feature, 0);
   detail::require(options.w_max > 0, "w_max must be positive, but is ", options.w_max);
   detail::require(labels.rows() == 1 || labels.cols() == 1, "labels must be a vector, but has ",
                   labels.rows(), " rows and ", labels.cols(), " columns");

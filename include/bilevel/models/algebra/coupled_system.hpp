@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "bilevel/models/algebra/conjugate_gradients.hpp"
 #include "bilevel/models/algebra/gram_system.hpp"
 #include "bilevel/models/algebra/paced_for.hpp"
 
@@ -41,25 +42,35 @@ class CoupledSystem {
   Matrix<T>& diagonal() { return diagonal_; }
   Matrix<T>& cross() { return cross_; }
 
-  void factor(T sigma, int threads) {
+  /// `loose_columns` counts those that no large p holds in place, in the fold with the fewest. If
+  /// they well outnumber the weighted rows, conjugate gradients run in the rows, and are faster.
+  void factor(T sigma, int threads, Index loose_columns = 0) {
     sigma_ = sigma;
     threads_ = threads;
     list_coupled_columns();
     Index rank = 0;
     Index largest = 0;
+    Index most_rows = 0;
     bool all_by_rows = true;
     for (Fold& fold : folds_) {
       fold.by_rows = fold.gram->by_rows();
       fold.offset = rank;
       if (fold.by_rows) rank += fold.gram->weighted_rows();
+      most_rows = std::max(most_rows, fold.gram->weighted_rows());
       all_by_rows = all_by_rows && fold.by_rows;
       largest = std::max(largest, fold.by_rows ? fold.gram->weighted_rows() : n_);
     }
     const Index size = std::ssize(coupled_);
     method_ = all_by_rows && rank < size ? Method::Rows : Method::Schur;
-    if (largest > direct_limit_ || (method_ == Method::Rows ? rank : size) > 2 * direct_limit_) {
-      method_ = Method::Iterative;
-      return prepare_arrows();
+    // With columns to spare, the kernel takes fewer passes over the rows to iterate on than to
+    // fill.
+    const bool roomy = 3 * most_rows > direct_limit_ && 2 * most_rows < loose_columns;
+    if (roomy || largest > direct_limit_ ||
+        (method_ == Method::Rows ? rank : size) > 2 * direct_limit_) {
+      method_ = 5 * most_rows < 4 * loose_columns ? Method::IterativeRows : Method::Iterative;
+      prepare_arrows();
+      if (method_ == Method::IterativeRows) prepare_row_iteration(most_rows);
+      return;
     }
     if (method_ == Method::Rows) return factor_rows(rank);
     roots_.reshape(size, rank);
@@ -70,6 +81,7 @@ class CoupledSystem {
   /// Overwrites (g, h) with (y, x).
   void solve(Matrix<T>& v) {
     if (method_ == Method::Iterative) return iterate(v);
+    if (method_ == Method::IterativeRows) return iterate_in_rows(v);
     if (method_ == Method::Rows) return solve_by_rows(v);
     auto x = v.col(count_);
     const int threads = n_ > 80 ? threads_ : 1;
@@ -86,10 +98,10 @@ class CoupledSystem {
   }
 
   /// False if solve() only approximates.
-  [[nodiscard]] bool direct() const { return method_ != Method::Iterative; }
+  [[nodiscard]] bool direct() const { return method_ == Method::Schur || method_ == Method::Rows; }
 
  private:
-  enum class Method { Schur, Rows, Iterative };
+  enum class Method { Schur, Rows, Iterative, IterativeRows };
 
   struct Fold {
     GramSystem<T>* gram;
@@ -231,7 +243,7 @@ class CoupledSystem {
     arrows_.col(count_) = arrows_.col(count_).cwiseMax(machine_epsilon<T> * diagonal_.col(count_));
   }
 
-  void solve_arrows(const Matrix<T>& v, Matrix<T>& out) const {
+  void solve_arrows(MatrixRef<T> v, MatrixRef<T> out) const {
     auto x = out.col(count_).array();
     x = v.col(count_);
     for (Index t = 0; t < count_; ++t) {
@@ -243,7 +255,7 @@ class CoupledSystem {
     }
   }
 
-  void multiply(const Matrix<T>& v, Matrix<T>& out) const {
+  void multiply(MatrixRef<T> v, MatrixRef<T> out) const {
     out = diagonal_.cwiseProduct(v);
     paced_for(count_, threads_, [&](Index t) {
       folds_[t].gram->add_product(sigma_, v.col(t).data(), out.col(t).data());
@@ -255,32 +267,112 @@ class CoupledSystem {
   }
 
   void iterate(Matrix<T>& v) {
-    constexpr Index max_steps = 500;
-    constexpr T reduction = T(1e-6);  // Of the squared residual.
-    residual_ = v;
-    v.setZero();
-    solve_arrows(residual_, work_);
-    search_ = work_;
-    T size = residual_.cwiseProduct(work_).sum();
-    const T target = reduction * size;
-    for (Index step = 0; step < max_steps && size > target; ++step) {
-      multiply(search_, work_);
-      const T curvature = search_.cwiseProduct(work_).sum();
-      if (!(curvature > 0)) return;
-      v += (size / curvature) * search_;
-      residual_ -= (size / curvature) * work_;
-      solve_arrows(residual_, work_);
-      const T previous = std::exchange(size, residual_.cwiseProduct(work_).sum());
-      search_ = work_ + (size / previous) * search_;
+    gradients_.solve(
+        v, [&](MatrixRef<T> in, MatrixRef<T> out) { multiply(in, out); },
+        [&](MatrixRef<T> in, MatrixRef<T> out) { solve_arrows(in, out); },
+        [](MatrixRef<T> /*residual*/, T reduction, T /*energy*/) { return reduction <= T(1e-6); });
+  }
+
+  /// A vector in the rows has a column for each fold, padded with zeros. The kernel is
+  /// preconditioned by its diagonal, plus the rank one of the last column: an intercept, whose p is
+  /// nearly zero.
+  void prepare_row_iteration(Index rows) {
+    for (MatrixBuffer<T>* buffer : {&stiffness_, &jacobi_, &last_column_, &forces_}) {
+      buffer->reshape(rows, count_).setZero();
     }
+    pulled_.resize(n_, count_ + 1);
+    paced_for(count_, threads_, [&](Index t) {
+      GramSystem<T>& gram = *folds_[t].gram;
+      gram.list_weighted_rows();
+      auto inverse = work_.col(t).array();  // The diagonal of P^-1.
+      inverse = arrows_.col(t).array().inverse();
+      inverse += (cross_.col(t).array() * inverse).square() / arrows_.col(count_).array();
+      for (Index k = 0; k < gram.weighted_rows(); ++k) {
+        stiffness_.view()(k, t) = sigma_ * gram.weight(k);
+        T entry = 1 / (sigma_ * gram.weight(k));
+        gram.store().for_each(gram.row(k), [&](Index i, T value) {
+          if (i + 1 < n_) {
+            entry += value * value * inverse[i];
+          } else {
+            last_column_.view()(k, t) = value * std::sqrt(inverse[i]);
+          }
+        });
+        jacobi_.view()(k, t) = 1 / entry;
+      }
+    });
+  }
+
+  void precondition_rows(MatrixRef<T> z, MatrixRef<T> out) {
+    for (Index t = 0; t < count_; ++t) {
+      const auto jacobi = jacobi_.view().col(t).array();
+      const auto last = last_column_.view().col(t).array();
+      const T along = (last * jacobi * z.col(t).array()).sum() / (1 + (last * jacobi * last).sum());
+      out.col(t) = jacobi * (z.col(t).array() - along * last);
+    }
+  }
+
+  /// out = A v.
+  void multiply_by_rows(const Matrix<T>& v, MatrixRef<T> out) const {
+    out.setZero();
+    paced_for(count_, threads_, [&](Index t) {
+      const GramSystem<T>& gram = *folds_[t].gram;
+      for (Index k = 0; k < gram.weighted_rows(); ++k) {
+        out(k, t) = gram.store().dot(gram.row(k), v.col(t).data());
+      }
+    });
+  }
+
+  /// out += factor A' z.
+  void add_rows(T factor, MatrixRef<T> z, Matrix<T>& out) const {
+    paced_for(count_, threads_, [&](Index t) {
+      const GramSystem<T>& gram = *folds_[t].gram;
+      for (Index k = 0; k < gram.weighted_rows(); ++k) {
+        gram.store().add_to(gram.row(k), factor * z(k, t), out.col(t).data());
+      }
+    });
+  }
+
+  /// Woodbury's formula, with conjugate gradients on the kernel. Unlike the system itself, that
+  /// stays well conditioned as sigma grows. A residual r in the rows leaves an error of at most
+  /// sigma r' C r in the system's squared norm, where the solution has v' P^-1 v - energy.
+  void iterate_in_rows(Matrix<T>& v) {
+    const auto stiffness = stiffness_.view().array();
+    solve_arrows(v, work_);
+    const T unconstrained = v.cwiseProduct(work_).sum();
+    multiply_by_rows(work_, forces_.view());
+    const bool solved = gradients_.solve(
+        forces_.view(),
+        [&](MatrixRef<T> z, MatrixRef<T> out) {
+          pulled_.setZero();
+          add_rows(1, z, pulled_);
+          solve_arrows(pulled_, work_);
+          multiply_by_rows(work_, out);
+          out.array() += (stiffness > 0).select(z.array() / stiffness, T(0));
+        },
+        [&](MatrixRef<T> z, MatrixRef<T> out) { precondition_rows(z, out); },
+        [&](MatrixRef<T> residual, T reduction, T energy) {
+          const T error = (stiffness * residual.array().square()).sum();
+          return error <= T(1e-2) * (unconstrained - energy) ||
+                 reduction <= machine_epsilon<T> * machine_epsilon<T>;
+        });
+    if (!solved) {  // The rows are nearly dependent.
+      method_ = Method::Iterative;
+      prepare_arrows();
+      return iterate(v);
+    }
+    work_ = v;
+    add_rows(-1, forces_.view(), work_);
+    solve_arrows(work_, v);
   }
 
   Index n_, count_, direct_limit_;
   std::vector<Fold> folds_;
-  Matrix<T> diagonal_, cross_, work_, arrows_, residual_, search_;
+  Matrix<T> diagonal_, cross_, work_, arrows_, pulled_;
   std::vector<Index> coupled_, place_;  ///< The coupled columns, and each one's place among them.
   Vector<T> pivots_, packed_;
   MatrixBuffer<T> roots_;
+  MatrixBuffer<T> stiffness_, jacobi_, last_column_, forces_;  ///< Vectors in the rows.
+  ConjugateGradients<T> gradients_;
   Cholesky<T> schur_;  ///< Of the Schur complement, or of the kernel of all folds' rows.
   T sigma_ = 1;
   int threads_ = 1;

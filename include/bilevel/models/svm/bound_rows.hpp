@@ -33,6 +33,16 @@ class BoundRows {
     return (forces_.array() > 0).select(forces_.cwiseProduct(residuals_.cwiseAbs()), T(0)).sum();
   }
 
+  /// The most bounds that have a force in one fold.
+  [[nodiscard]] Index most_active() const {
+    Index most = 0;
+    for (Index t = 0; t < folds_; ++t) {
+      most =
+          std::max(most, (forces_.col(2 * t).array() + forces_.col(2 * t + 1).array() > 0).count());
+    }
+    return most;
+  }
+
   /// Brings the forces up to date at u. True if a constraint gained or lost its force.
   bool move_to(const Matrix<T>& u, const Vector<T>& floor, const Vector<T>& limit, T tau) {
     apply(u, residuals_);

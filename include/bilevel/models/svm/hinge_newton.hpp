@@ -219,7 +219,7 @@ class HingeNewton {
     diagonal.col(count_).array() += damping;
     for (Index t = 0; t < count_; ++t) diagonal.col(t).head(n_) += program_.ridge / mu_;
     bounds_.add_curvature(tau(), diagonal, system_.cross());
-    system_.factor(sigma_, threads_);
+    system_.factor(sigma_, threads_, n_ - bounds_.most_active());
     d_ = -d_;
     system_.solve(d_);
 

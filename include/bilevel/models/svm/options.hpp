@@ -27,6 +27,9 @@ struct SvmOptions {
   int threads = 1;              ///< 0 for all that OpenMP offers.
 
   T w_max = infinity<T>;  ///< A cap on every bound, beside the one that is taken from the data.
+  /// With fewer training rows per feature in a fold, only lambda is tuned: so many bounds would
+  /// take long, and fit the noise of the validation rows. 0 always tunes them.
+  T min_rows_per_feature = 2;
 };
 
 /// `validation_error` is the mean over the folds of the mean validation hinge.

@@ -27,9 +27,11 @@ class SvmSearch {
   /// Hears of each iteration, with iP-DCA's violation, step and penalty. It may end the search.
   using Observer = std::function<std::optional<Status>(const Refit& best, T, T, T)>;
 
-  SvmSearch(const SvmFolds<T>& data, T w_max, T tolerance, int threads, const Deadline& deadline)
+  SvmSearch(const SvmFolds<T>& data, T w_max, T min_rows_per_feature, T tolerance, int threads,
+            const Deadline& deadline)
       : data_(&data),
         n_(data.features()),
+        tunes_bounds_(4 * support() >= min_rows_per_feature),
         tolerance_(tolerance),
         accuracy_(std::min(T(1e-4), tolerance / 10)),
         threads_(threads),
@@ -66,6 +68,9 @@ class SvmSearch {
 
   [[nodiscard]] T plain_error() const { return plain_.error; }
 
+  /// If not, they stay at their loosest, and only lambda moves.
+  [[nodiscard]] bool tunes_bounds() const { return tunes_bounds_; }
+
   static constexpr T exact_tolerance = T(1e-9);
 
  private:
@@ -94,6 +99,7 @@ class SvmSearch {
 
   /// Tries powers of ten, up from a mu at which the ridge term outweighs the hinges until even the
   /// narrowest feature no longer feels it. Then it goes down for as long as the least is the best.
+  /// If lambda is all there is to tune, it ends with half and quarter powers around the best.
   std::optional<Status> scan(const Observer& observe) {
     const T rows = data_->training_rows() / static_cast<T>(data_->folds());
     const T row_norm = std::sqrt(data_->ridge().cwiseInverse().sum());
@@ -114,6 +120,15 @@ class SvmSearch {
     while (best_.solved && best_.x[0] == least_mu_) {
       try_mu(least_mu_ /= 10);
       if (const auto end = report()) return end;
+    }
+    if (tunes_bounds_ || !best_.solved) return std::nullopt;
+    for (const T power : {T(0.5), T(0.25)}) {
+      const T centre = best_.x[0];
+      for (const T signed_power : {-power, power}) {
+        try_mu(centre * std::pow(T(10), signed_power));
+        if (const auto end = report()) return end;
+        if (best_.x[0] != centre) break;
+      }
     }
     return std::nullopt;
   }
@@ -139,7 +154,7 @@ class SvmSearch {
         .tolerance = tolerance_ * std::clamp(1 / (support() * support()), T(1), T(50)),
         .max_iterations = std::numeric_limits<Index>::max(),
         .time_limit = std::max(deadline_.remaining(), 0.0),
-        .penalty = 3,
+        .penalty = tunes_bounds_ ? T(3) : T(300),  // A low one serves to move the bounds far.
         .penalty_growth = 2,
         .proximal_weight = T(1e-3) * length * length,
         .epsilon = 0,
@@ -157,6 +172,7 @@ class SvmSearch {
   /// V is flat in a bound that no fold reaches, and iP-DCA would never move it. So each bound
   /// starts where every fold reaches it, or at least one. mu may grow as the bounds take over.
   [[nodiscard]] Vector<T> first_x() const {
+    if (!tunes_bounds_) return plain_.x;
     Vector<T> x(n_ + 1);
     x[0] = plain_.x[0] * std::clamp(support() * support(), T(1), T(100));
     for (Index i = 0; i < n_; ++i) {
@@ -168,7 +184,8 @@ class SvmSearch {
 
   Status descend(const Observer& observe) {
     const Vector<T> x = first_x();
-    Vector<T> least = Vector<T>::Zero(n_ + 1);
+    Vector<T> least = x;
+    if (tunes_bounds_) least.setZero();
     least[0] = least_mu_;
     largest_[0] = x[0];
     Vector<T> y = plain_.y;
@@ -197,6 +214,7 @@ class SvmSearch {
 
   const SvmFolds<T>* data_;
   Index n_;
+  bool tunes_bounds_;
   T tolerance_, accuracy_;
   int threads_;
   Deadline deadline_;
