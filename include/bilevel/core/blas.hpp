@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <type_traits>
 
 #include "bilevel/core/types.hpp"
@@ -58,6 +59,13 @@ T squared_distance(const T* a, const T* b, Index n) {
 template <class T>
 T sum_abs(const T* a, Index n) {
   return ConstSlice<T>(a, n).cwiseAbs().sum();
+}
+/// Adds four stretches at once, so that the additions do not wait for one another.
+template <class T>
+T sum(const T* a, Index n) {
+  const Index quarter = n / 4;
+  const auto part = [&](Index k) { return ConstSlice<T>(a + k * quarter, quarter); };
+  return std::accumulate(a + 4 * quarter, a + n, ((part(0) + part(1)) + (part(2) + part(3))).sum());
 }
 template <class T>
 T max_abs(const T* a, Index n) {
@@ -143,7 +151,7 @@ template <class Derived>
 bool all_finite(const Eigen::MatrixBase<Derived>& v) {
   if constexpr (blas::Contiguous<Derived>) {
     const auto* first = v.derived().data();
-    return std::isfinite(blas::kernel::sum_abs(first, v.size())) ||
+    return std::isfinite(blas::kernel::sum(first, v.size())) ||
            std::all_of(first, first + v.size(), [](auto entry) { return std::isfinite(entry); });
   } else {
     return (v * typename Derived::Scalar(0)).sum() == 0;

@@ -16,11 +16,9 @@ template <Real T>
 void gap_gradient(const Oracle<T>& o, ConstRef<T> point, ConstRef<T> theta, ConstRef<T> lambda,
                   T gamma1, ConstRef<T> gamma2, T keep, Ref<T> scratch, Ref<T> out) {
   const auto x = o.x(point);
-  const auto y = o.y(point);
+
   const auto z = o.z(point);
-  o.gradient_xy(x, y, lambda, keep, o.xy(out));
-  o.subtract_gradient_x(x, theta, z, o.x(out));
-  o.y(out) -= (y - theta) * (1 / gamma1);
+  o.add_gap_gradient_xy(point, theta, lambda, gamma1, keep, o.xy(out));
   o.gradient_z(x, theta, z, scratch);
   o.z(out) = keep * o.z(out) + (lambda - z).cwiseQuotient(gamma2) - scratch;
 }

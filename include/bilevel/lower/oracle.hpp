@@ -43,11 +43,12 @@ class Oracle : public Layout {
 
   /// f alone.
   [[nodiscard]] virtual T lower_value(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const = 0;
-  /// out = keep * out + the gradient of L in (x, y). With keep = 0, out is not read.
-  virtual void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, T keep,
-                           Ref<T> out) const = 0;
-  virtual void subtract_gradient_x(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z,
-                                   Ref<T> sum) const = 0;
+  /// The gradient of L in (x, y).
+  virtual void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const = 0;
+  /// out = keep * out + the gradient of the gap function in (x, y), in as few passes as can be:
+  /// grad L(x, y, lambda) - (grad_x L(x, theta, z), (y - theta) / gamma1).
+  virtual void add_gap_gradient_xy(ConstRef<T> point, ConstRef<T> theta, ConstRef<T> lambda,
+                                   T gamma1, T keep, Ref<T> out) const = 0;
   virtual void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const = 0;
   /// For a constrained problem, the values of g and h.
   virtual void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const = 0;

@@ -114,36 +114,43 @@ class ConstrainedOracle final : public OracleBase<Held> {
     return problem().lower_objective()(x, y);
   }
 
-  void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, T keep, Ref<T> out) const override {
-    const auto write = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
-      write_gradient(functor, to, x, y, weights...);
-    };
-    const bool two = write_terms(z, 0, nx + ny, write);
-    if (keep == 0) {
-      add_terms(two, 0, out);
-    } else if (two) {
-      out = keep * out + first_ + second_;
+  void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
+    if (write_gradient_terms(x, y, z)) {
+      blas::combine(out, first_, 1, second_);
     } else {
-      blas::combine(out, first_, keep, out);
+      blas::copy(out, first_);
     }
   }
 
-  void subtract_gradient_x(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> sum) const override {
-    const auto write = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
-      detail::gradient_x<T>(functor, this->x(to), this->y(to), x, y, weights...);
+  void add_gap_gradient_xy(ConstRef<T> point, ConstRef<T> theta, ConstRef<T> lambda, T gamma1,
+                           T keep, Ref<T> out) const override {
+    const View x = this->x(point);
+    const auto write_at_theta = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
+      detail::gradient_x<T>(functor, this->x(to), this->y(to), x, theta, weights...);
     };
-    if (write_terms(z, 0, nx, write)) {
-      sum -= this->x(first_) + this->x(second_);
+    auto dx = this->x(out);
+    auto dy = this->y(out);
+    if (write_terms(this->z(point), nx, write_at_theta)) {
+      dx = keep * dx - this->x(first_) - this->x(second_);
     } else {
-      blas::add(sum, -1, this->x(first_));
+      dx = keep * dx - this->x(first_);
+    }
+    const auto proximal = (this->y(point) - theta) * (1 / gamma1);
+    if (write_gradient_terms(x, this->y(point), lambda)) {
+      dx += this->x(first_) + this->x(second_);
+      dy = keep * dy + this->y(first_) + this->y(second_) - proximal;
+    } else {
+      blas::add(dx, 1, this->x(first_));
+      dy = keep * dy + this->y(first_) - proximal;
     }
   }
 
   void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
-    const auto write = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
-      detail::gradient_y<T>(functor, this->x(to), this->y(to), x, y, weights...);
-    };
-    add_terms(write_terms(z, nx, ny, write), nx, out);
+    detail::gradient_y<T>(problem().lower_objective(), this->x(first_), out, x, y);
+    with_weighted_rows(z, [&](const auto& rows, const View& weights) {
+      detail::gradient_y<T>(rows, this->x(first_), this->y(first_), x, y, weights);
+      out += this->y(first_);
+    });
   }
 
   void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> /*z*/, Ref<T> out) const override {
@@ -198,30 +205,34 @@ class ConstrainedOracle final : public OracleBase<Held> {
     }
   }
 
-  /// Leaves the entries [start, start + count) of L's gradient in first_, or, if it returns true,
-  /// as first_ + second_. The caller adds them in the same pass as its own terms.
-  template <class Write>
-  bool write_terms(ConstRef<T> z, Index start, Index count, const Write& write) const {
-    write(problem().lower_objective(), first_);
-    bool two = false;
+  /// Skips rows whose multipliers are all zero.
+  template <class Use>
+  void with_weighted_rows(ConstRef<T> z, const Use& use) const {
     with_lower_rows([&](const auto& rows, Index offset) {
       const View weights = blas::slice(z, offset, rows.size());
-      if (std::all_of(weights.data(), weights.data() + weights.size(), std::logical_not<T>()))
-        return;
-      if (two) blas::add(blas::slice(first_, start, count), 1, blas::slice(second_, start, count));
+      const T* first = weights.data();
+      if (!std::all_of(first, first + weights.size(), std::logical_not<T>())) use(rows, weights);
+    });
+  }
+
+  /// Leaves the first `count` entries of L's gradient in first_, or, if it returns true,
+  /// as first_ + second_. The caller adds them in the same pass as its own terms.
+  template <class Write>
+  bool write_terms(ConstRef<T> z, Index count, const Write& write) const {
+    write(problem().lower_objective(), first_);
+    bool two = false;
+    with_weighted_rows(z, [&](const auto& rows, const View& weights) {
+      if (two) blas::add(blas::head(first_, count), 1, blas::head(second_, count));
       write(rows, second_, weights);
       two = true;
     });
     return two;
   }
 
-  void add_terms(bool two, Index start, Ref<T> out) const {
-    const auto first = blas::slice(first_, start, out.size());
-    if (two) {
-      blas::combine(out, first, 1, blas::slice(second_, start, out.size()));
-    } else {
-      blas::copy(out, first);
-    }
+  bool write_gradient_terms(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const {
+    return write_terms(z, nx + ny, [&](const auto& functor, Vector<T>& to, const auto&... weights) {
+      write_gradient(functor, to, x, y, weights...);
+    });
   }
 
   template <class Rows>
@@ -275,12 +286,14 @@ class MinimaxOracle final : public OracleBase<Held> {
   [[nodiscard]] T lower_value(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const override {
     return value(problem().lower_objective(), x, y, z);
   }
-  void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, T keep, Ref<T> out) const override {
-    if (keep == 0) blas::fill(out, 0);
-    blas::combine(out, this->xy(lower_gradient(x, y, z)), keep, out);
+  void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
+    blas::copy(out, this->xy(lower_gradient(x, y, z)));
   }
-  void subtract_gradient_x(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> sum) const override {
-    blas::add(sum, -1, this->x(lower_gradient(x, y, z)));
+  void add_gap_gradient_xy(ConstRef<T> point, ConstRef<T> theta, ConstRef<T> lambda, T gamma1,
+                           T keep, Ref<T> out) const override {
+    blas::combine(out, this->xy(lower_gradient(this->x(point), this->y(point), lambda)), keep, out);
+    blas::add(this->x(out), -1, this->x(lower_gradient(this->x(point), theta, this->z(point))));
+    this->y(out) -= (this->y(point) - theta) * (1 / gamma1);
   }
   void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
     blas::copy(out, this->y(lower_gradient(x, y, z)));

@@ -124,7 +124,7 @@ class ValueFunction {
       // cancel does.
       solver.for_each_active_cut([&](ConstRef<T> point, Index row, T weight) {
         if (row == Solver::objective) {
-          o.gradient_xy(x(), point, unit_, 0, joint_);
+          o.gradient_xy(x(), point, unit_, joint_);
         } else {
           joint_.setZero();
           unit_[row] = 1;
@@ -135,7 +135,7 @@ class ValueFunction {
       });
       error_ = solution_.value - solver.lower_bound();
     } else {
-      o.gradient_xy(x(), y, solution_.multipliers, 0, joint_);
+      o.gradient_xy(x(), y, solution_.multipliers, joint_);
       solution_.subgradient = o.x(joint_);
       error_ = solution_.value - solution_.bound + solution_.residual * (1 + y.norm());
     }

@@ -60,6 +60,7 @@ class ReducedProblem final : public ConvexProgram<T> {
     blas::fill(out, not_a_number<T>);
     if (!follow(x)) return;
     full_.resize(o_.size());
+    tilted_.resize(o_.nx + o_.ny);
     o_.upper_gradient(point_, full_);
     const T pull = blas::norm(o_.y(full_));
     if (pull > 0) {
@@ -67,10 +68,8 @@ class ReducedProblem final : public ConvexProgram<T> {
       if (!fit_tilt()) return;
       for (const T sign : {T(1), T(-1)}) {
         if (sign < 0 && !solve(-amount_)) return;
-        blas::fill(out, 0);
-        o_.subtract_gradient_x(x, solution_.point, solution_.multipliers, out);
-        blas::add(o_.x(full_), -sign * pull / (2 * amount_ * scales_.objective), out);
-        blas::fill(out, not_a_number<T>);
+        o_.gradient_xy(x, solution_.point, solution_.multipliers, tilted_);
+        blas::add(o_.x(full_), sign * pull / (2 * amount_ * scales_.objective), o_.x(tilted_));
       }
     }
     blas::copy(out, o_.x(full_));
@@ -137,7 +136,7 @@ class ReducedProblem final : public ConvexProgram<T> {
 
   const Oracle<T>& o_;
   mutable TiltedLowerLevel<T> lower_;
-  mutable Vector<T> point_, full_;
+  mutable Vector<T> point_, full_, tilted_;
   Deadline deadline_;
   ProgramScales<T> scales_;
   mutable SmoothSolver<T> solver_;

@@ -50,7 +50,7 @@ class SaddleDerivative {
       blas::combine(probe_, v, distance, direction_);
       const auto y = blas::head(probe_, o_.ny);
       const auto z = blas::tail(probe_, o_.nz);
-      o_.gradient_xy(o_.x(point), y, z, 0, o_.xy(out));
+      o_.gradient_xy(o_.x(point), y, z, o_.xy(out));
       if (out.size() == o_.size()) o_.gradient_z(o_.x(point), y, z, o_.z(out));
       return all_finite(out);
     };
