@@ -120,10 +120,11 @@ class DenseSqp {
 
   /// A row that is met within the tolerance is held where it is. Pressing on would never end where
   /// its gradient vanishes at the solution.
+  [[nodiscard]] T unless_met(T row) const { return std::abs(row) <= tolerance_ / 2 ? 0 : row; }
+
   T evaluate(const Vector<T>& u, Vector<T>& values) {
     const T value = view_.evaluate(u, values);
-    blas::generate(values,
-                   [&](Index i) { return std::abs(values[i]) <= tolerance_ / 2 ? 0 : values[i]; });
+    blas::generate(values, [&](Index i) { return unless_met(values[i]); });
     return value;
   }
 
@@ -158,7 +159,8 @@ class DenseSqp {
     blas::generate(model_.lower, [&](Index j) { return std::max(below_[j], -radius_); });
     blas::generate(model_.upper, [&](Index j) { return std::min(above_[j], radius_); });
     const T shift =
-        (single ? T(1e-3) : T(1e-7)) * (detail::max_abs(gradient_) / radius_ + violation(values_)) +
+        (single ? T(1e-3) : T(1e-7)) *
+            (detail::max_abs(gradient_) / std::max(radius_, T(0.01)) + violation(values_)) +
         (single ? T(1e-5) : T(1e-12)) * detail::max_abs(hessian_) +
         machine_epsilon<T> * machine_epsilon<T>;
     if (!convexifier_.apply(hessian_, gradient_, shift, held_, model_, qp_)) return false;
@@ -169,7 +171,7 @@ class DenseSqp {
       if (!detail::all_finite(qp_.step())) return false;
       for (Index i = 0; i < values_.size(); ++i) {
         multipliers_[i] = std::clamp(qp_.multipliers()[i], model_.least[i], model_.most[i]);
-        linear_values_[i] = values_[i] + row_change(i);
+        linear_values_[i] = unless_met(values_[i] + row_change(i));
       }
       saturated_ = largest_multiplier() >= cap_;
       if (!saturated_ || cap_ >= largest_cap) break;

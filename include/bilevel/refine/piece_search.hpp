@@ -279,6 +279,8 @@ class PieceSearch {
     request_.max_iterations = small_ ? (relaxed ? 40 : 150) : (relaxed ? 4000 : 15'000);
     ConvexSolution<T> node = parent;
     solver_.solve(program_, request_, node);
+    if (small_ && relaxed)
+      budget_ -= static_cast<int>(node.iterations / 12);  // a hard node counts as several
     const bool ray = node.status == ConvexStatus::Unbounded;
     const bool solved = node.status == ConvexStatus::Solved;
     if (!ray && !solved && node.status != ConvexStatus::Inaccurate) return;
