@@ -89,6 +89,9 @@ inline void describe_command_line(CLI::App& app, Settings& settings) {
                             "Linear SVM: lambda and a bound on each coefficient", {"ipdca"});
   svm.add_option("--w-max", settings.w_max, "A cap on the bounds (default: from the data)")
       ->group(model);
+  svm.add_option("--min-rows-per-feature", settings.min_rows_per_feature,
+                 "With fewer, tune lambda alone (default: 2); 0 always tunes the bounds")
+      ->group(model);
 
   CLI::App& lasso = add_model(app, settings, "lasso", "Lasso: its penalty", {"ipdca"});
   lasso.add_flag("--per-feature", settings.per_feature, "One penalty for each feature")

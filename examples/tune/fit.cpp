@@ -23,6 +23,8 @@ class Search {
   [[nodiscard]] Fit svm() const {
     auto options = shared_options<bilevel::SvmOptions<>>();
     options.w_max = settings_.w_max;
+    options.min_rows_per_feature =
+        settings_.min_rows_per_feature.value_or(options.min_rows_per_feature);
     const auto model = bilevel::select_svm(data().features, data().response, options);
     const auto& found = model.hyperparameters;
     return {model, "mean hinge", {{"lambda", found.lambda}, {"w_bar", found.w_bar}}};

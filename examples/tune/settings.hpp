@@ -32,6 +32,7 @@ struct Settings {
   std::optional<std::ptrdiff_t> max_iterations;
 
   double w_max = std::numeric_limits<double>::infinity();
+  std::optional<double> min_rows_per_feature{};
   bool no_intercept = false;
   bool per_feature = false;
   std::ptrdiff_t group_size = 0;
