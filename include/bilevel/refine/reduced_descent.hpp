@@ -89,7 +89,9 @@ class ReducedProblem final : public ConvexProgram<T> {
   static constexpr bool single = std::same_as<T, float>;
   static constexpr T accuracy = single ? T(1e-6) : T(1e-12);
   /// In gradients of the lower level. Kinks in y* would otherwise hold the descent for long.
-  [[nodiscard]] Index most_work() const { return std::min<Index>(2000 * o_.ny, 100'000); }
+  [[nodiscard]] Index most_work() const {
+    return std::min<Index>((o_.inequalities > 0 ? 2000 : 10'000) * o_.ny, 100'000);
+  }
   static constexpr T largest_tilt = single ? T(1e-1) : T(1e-3);
 
   bool solve(T amount) const {
