@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -44,7 +45,8 @@ class Method {
 
   [[nodiscard]] Vector<T>& start() { return start_; }
 
-  Result<T> solve(Vector<T> point, T penalty, const SolveOptions<T>& options, bool may_escape) {
+  Result<T> solve(Vector<T> point, WarmPenalty<T> warm, const SolveOptions<T>& options,
+                  bool may_escape) {
     if constexpr (P::nonsmooth) {
       return by_dca(point, options, may_escape);
     } else {
@@ -53,8 +55,8 @@ class Method {
         Result<T> result = by_dca(point, options, may_escape);
         if (result.status != Status::LowerNotJointlyConvex) return result;
       }
-      const auto own = own_options<BicGaffaOptions<T>>(options, may_escape);
-      return run_gaffa<T>(oracle_, std::move(point), penalty, own, Monitor<T>(own));
+      return run_gaffa<T>(oracle_, std::move(point), warm,
+                          own_options<BicGaffaOptions<T>>(options, may_escape));
     }
   }
 
@@ -69,8 +71,8 @@ class Method {
     };
     if constexpr (P::nonsmooth) {
       each_start([&](Vector<T> point, Index /*number*/) {
-        const Result<T> result =
-            solve(point, 0, {.tolerance = options.tolerance, .max_iterations = 3}, false);
+        const Result<T> result = solve(
+            point, std::nullopt, {.tolerance = options.tolerance, .max_iterations = 3}, false);
         if (!std::isfinite(result.upper_value)) return Screened<T>{.point = point};
         oracle_.x(point) = result.x;
         oracle_.y(point) = result.y;
@@ -113,8 +115,8 @@ void try_more_starts(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<
   const int threads = options.threads == 0 && !P::thread_safe ? 1 : thread_count(options.threads);
   const auto on_each_thread = [&](const auto& work) {
     parallel_for(threads, threads, [&](Index thread) {
-      P own = problem;  // NOLINT(performance-unnecessary-copy-initialization): functors may have
-                        // scratch
+      // Functors may have scratch space, which threads must not share.
+      P own = problem;  // NOLINT(performance-unnecessary-copy-initialization)
       Method<P> method(own, x0, y0, z0, deadline);
       work(method, thread);
     });
@@ -131,7 +133,7 @@ void try_more_starts(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<
   on_each_thread([&](auto& method, Index thread) {
     for (auto i = static_cast<std::size_t>(thread); i < starts.size();
          i += static_cast<std::size_t>(threads)) {
-      results[i] = method.solve(std::move(starts[i].point), warm_penalty<T>, options, i < 2);
+      results[i] = method.solve(std::move(starts[i].point), T(0), options, i < 2);
     }
   });
 
@@ -148,8 +150,8 @@ void try_more_starts(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<
 }
 
 template <class P, Real T>
-Result<T> solve(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0, T penalty,
-                const SolveOptions<T>& options) {
+Result<T> solve(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0,
+                WarmPenalty<T> warm, const SolveOptions<T>& options) {
   check_limits(options);
   require_at_least("starts", static_cast<double>(options.starts), 1);
   require(options.starts <= 10'000, "starts must be at most 10000, but is ", options.starts);
@@ -159,7 +161,7 @@ Result<T> solve(const P& problem, ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0
   static_assert(!(P::minimax && P::nonsmooth), "A minimax problem needs smooth functors.");
   const Deadline deadline(options.time_limit);
   Method<P> method(problem, x0, y0, z0, deadline);
-  Result<T> result = method.solve(std::move(method.start()), penalty, options, true);
+  Result<T> result = method.solve(std::move(method.start()), warm, options, true);
   if (options.starts > 1 && result.status != Status::Stopped) {
     try_more_starts<P, T>(problem, x0, y0, z0, options, deadline, result);
   }
@@ -175,14 +177,14 @@ template <ConstrainedProblem P, class T = typename P::Scalar>
 Result<T> solve(const P& problem, std::type_identity_t<ConstRef<T>> x0,
                 std::type_identity_t<ConstRef<T>> y0,
                 const std::type_identity_t<SolveOptions<T>>& options = {}) {
-  return detail::solve<P, T>(problem, x0, y0, Vector<T>(), 0, options);
+  return detail::solve<P, T>(problem, x0, y0, Vector<T>(), std::nullopt, options);
 }
 
 template <SaddleProblem P, class T = typename P::Scalar>
 Result<T> solve(const P& problem, std::type_identity_t<ConstRef<T>> x0,
                 std::type_identity_t<ConstRef<T>> y0, std::type_identity_t<ConstRef<T>> z0,
                 const std::type_identity_t<SolveOptions<T>>& options = {}) {
-  return detail::solve<P, T>(problem, x0, y0, z0, 0, options);
+  return detail::solve<P, T>(problem, x0, y0, z0, std::nullopt, options);
 }
 
 /// Goes on from an earlier result, perhaps of a neighbouring problem.
@@ -190,7 +192,7 @@ template <BilevelProblem P, class T = typename P::Scalar>
 Result<T> solve(const P& problem, const Result<T>& warm,
                 const std::type_identity_t<SolveOptions<T>>& options = {}) {
   return detail::solve<P, T>(problem, warm.x, warm.y, P::minimax ? warm.z : warm.multipliers,
-                             std::max(warm.penalty, detail::warm_penalty<T>), options);
+                             warm.penalty, options);
 }
 
 }  // namespace bilevel

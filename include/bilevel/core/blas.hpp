@@ -80,6 +80,11 @@ void scale(T* out, T factor, const T* a, Index n) {
   Slice<T>(out, n) = factor * ConstSlice<T>(a, n);
 }
 
+template <class T>
+void multiply(T* out, const T* a, const T* b, Index n) {
+  Slice<T>(out, n) = ConstSlice<T>(a, n).cwiseProduct(ConstSlice<T>(b, n));
+}
+
 }  // namespace kernel
 
 template <class V>
@@ -117,6 +122,12 @@ template <Contiguous V>
 void scale(V&& out, ScalarOf<V> factor, const Contiguous auto& a) {
   eigen_assert(out.size() == a.size());
   kernel::scale(out.data(), factor, a.data(), out.size());
+}
+
+/// out[i] = a[i] b[i].
+void multiply(Contiguous auto&& out, const Contiguous auto& a, const Contiguous auto& b) {
+  eigen_assert(out.size() == a.size() && a.size() == b.size());
+  kernel::multiply(out.data(), a.data(), b.data(), out.size());
 }
 
 void copy(Contiguous auto&& out, const Contiguous auto& a) {

@@ -8,6 +8,7 @@
 #include "bilevel/gaffa/adaptive_step.hpp"
 #include "bilevel/gaffa/run.hpp"
 #include "bilevel/gaffa/schedules.hpp"
+#include "bilevel/gaffa/search.hpp"
 #include "bilevel/lower/problem_oracle.hpp"
 
 namespace bilevel {
@@ -114,8 +115,8 @@ class BicGaffa {
   }
 
   Result<T> run(const Monitor<T>& monitor, [[maybe_unused]] bool warm) {
-    Run run(oracle_, loop_, options_, monitor);
     if constexpr (P::minibatch) {
+      Run run(oracle_, loop_, options_, monitor);
       // Noisy directions cannot tell when to stop, so a limit or a callback does.
       std::optional<Status> end;
       while (!end) {
@@ -130,7 +131,7 @@ class BicGaffa {
         return uncertified(*end, monitor);
       }
     } else {
-      return run.solve(warm);
+      return detail::run_loop<T>(oracle_, loop_, warm, options_, monitor);
     }
   }
 

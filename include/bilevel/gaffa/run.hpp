@@ -8,6 +8,7 @@
 #include "bilevel/gaffa/loop.hpp"
 #include "bilevel/gaffa/penalised_gap.hpp"
 #include "bilevel/lower/certifier.hpp"
+#include "bilevel/lower/units.hpp"
 #include "bilevel/refine/escape.hpp"
 #include "bilevel/refine/reduced_descent.hpp"
 
@@ -41,8 +42,7 @@ class GaffaRun {
 
   /// A warm start is likely to be close, and tries the finish first.
   Result<T> solve(bool warm) {
-    const Vector<T> start = small_ ? loop_.state().point : Vector<T>();
-    start_x_ = blas::copy_of(loop_.state().x());
+    start_ = loop_.state().point;
     std::optional<Status> end;
     const bool finish_first = warm && small_ && options_.finish && options_.max_iterations > 0;
     if (finish_first && finish()) end = Status::Converged;
@@ -53,12 +53,20 @@ class GaffaRun {
     }
     Result<T> result = conclude(*end);
     const bool cut_short = end == Status::IterationLimit && finishes_ == 0;
-    if (options_.finish && options_.escape && !cut_short) {
-      escape(o_, start, options_.tolerance, monitor_.deadline(), result);
+    if (options_.finish && !cut_short && units_.size() == 0) {
+      if (options_.escape) escape(o_, start_, options_.tolerance, monitor_.deadline(), result);
+      const bool may_go_on = end != Status::Stopped && !monitor_.limit(iteration());
+      if (may_go_on) find_units(result.status == Status::Diverged ? start_ : o_.point_of(result));
     }
-    result.seconds = monitor_.seconds();
     return result;
   }
+
+  [[nodiscard]] const Vector<T>& start() const { return start_; }
+  /// After `solve`: the variables' units, if they are too far from 1 to trust its result.
+  [[nodiscard]] const Vector<T>& units() const { return units_; }
+
+  /// Lets `solve` look for those units.
+  bool checks_units = true;
 
   /// One step, with the limits and the callbacks. Returns the status if the run must end.
   std::optional<Status> advance(bool with_measures) {
@@ -139,6 +147,8 @@ class GaffaRun {
       const Index patience = (small_ ? 40 : close ? 180 : 400) * (Index{1} << (2 * finishes_));
       const bool overdue = iteration() - restarted_at_ >= patience;
       if ((new_stage && close) || overdue || exact) {
+        // A large finish in the wrong units is slow, and would have to be repeated.
+        if (!small_ && finishes_ == 0 && find_units(loop_.state().point)) return Status::Stalled;
         if (!exact && restart_if_astray())
           return result_.converged() ? std::optional(Status::Converged) : std::nullopt;
         if (finish()) return Status::Converged;
@@ -171,7 +181,7 @@ class GaffaRun {
     };
     Vector<T> here = loop_.state().point;
     Vector<T> start = here;
-    blas::copy(o_.x(start), start_x_);
+    blas::copy(o_.x(start), o_.x(start_));
     const T to_beat = true_value(start);
     if (!std::isfinite(to_beat) ||
         !(true_value(here) > to_beat + T(1e-2) * loop_.state().upper_slope)) {
@@ -183,6 +193,11 @@ class GaffaRun {
     restarted_at_ = iteration();
     loop_.jump(o_, start, 20 * loop_.state().penalty);
     return true;
+  }
+
+  bool find_units(const Vector<T>& point) {
+    if (checks_units) units_ = UnitFinder<T>(o_, start_, point).find();
+    return units_.size() > 0;
   }
 
   bool descend(const Vector<T>& point) {
@@ -209,7 +224,7 @@ class GaffaRun {
   const Monitor<T>& monitor_;
   bool small_;
   Result<T> result_;
-  Vector<T> start_x_;
+  Vector<T> start_, units_;
   Index next_certificate_ = 0, restarted_at_ = 0;
   int stages_ = 0, finishes_ = 0, refusals_ = 0, restarts_ = 0;
   bool unbounded_ = false;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <limits>
+#include <optional>
 #include <utility>
 
 #include "bilevel/gaffa/adaptive_step.hpp"
@@ -13,18 +13,76 @@ namespace bilevel::detail {
 template <Real T>
 using DefaultLoop = GaffaLoop<T, AdaptiveStep<T>, StagedPenalty>;
 
-/// Marks a start as warm without raising the first penalty.
+/// The penalty from which a warm start goes on, which may be 0; nothing for a cold start.
 template <Real T>
-inline constexpr T warm_penalty = std::numeric_limits<T>::min();
+using WarmPenalty = std::optional<T>;
 
-/// BiC-GAFFA with its default policies. A positive penalty makes it a warm start.
 template <Real T>
-Result<T> run_gaffa(const Oracle<T>& o, Vector<T> point, T penalty,
-                    const BicGaffaOptions<T>& options, const Monitor<T>& monitor) {
-  using Run = GaffaRun<T, DefaultLoop<T>>;
+Result<T> run_gaffa(const Oracle<T>& o, Vector<T> point, WarmPenalty<T> warm,
+                    const BicGaffaOptions<T>& options, int rescalings = 2);
+
+/// Solves again in the variables' own units: from the result if it converged, else from the start.
+/// Replaces the result unless the new one adds nothing to it.
+template <Real T>
+void solve_in_units(const ScaledOracle<T>& scaled, const Vector<T>& start,
+                    BicGaffaOptions<T> options, const Monitor<T>& monitor, int rescalings,
+                    Result<T>& result) {
+  const Index done = result.iterations;
+  options.max_iterations -= done;
+  options.time_limit = std::max(monitor.deadline().remaining(), 0.0);
+  Vector<T> shown(scaled.nx + scaled.ny);
+  const auto relay = [&](const Progress<T>& seen) {
+    blas::multiply(scaled.x(shown), seen.x, scaled.x(scaled.unit));
+    blas::multiply(scaled.y(shown), seen.y, scaled.y(scaled.unit));
+    const bool stop = monitor.stop_requested([&] {
+      return Progress<T>{done + seen.iteration, monitor.seconds(), seen.upper_value,
+                         seen.infeasibility,    seen.stationarity, seen.penalty,
+                         scaled.x(shown),       scaled.y(shown)};
+    });
+    return stop ? Control::Stop : Control::Continue;
+  };
+  if (!options.callbacks.empty()) options.callbacks = {relay};
+
+  const bool warm = result.converged();
+  const Vector<T> point = scaled.from_inner(warm ? scaled.point_of(result) : start);
+  Result<T> again = run_gaffa<T>(
+      scaled, point, warm ? WarmPenalty<T>(result.penalty) : std::nullopt, options, rescalings);
+  result.iterations = again.iterations += done;
+  if (warm) {
+    const T margin = 10 * options.tolerance * estimate_scales(scaled, point).upper;
+    Result<T> recheck;
+    Certifier<T>(scaled, 10 * options.tolerance, monitor.deadline()).certify(point, 0, recheck);
+    if (recheck.converged() && !(again.upper_value < result.upper_value - margin)) return;
+  }
+  scaled.to_inner(again);
+  result = std::move(again);
+}
+
+/// Runs a started loop to its result, which a run in better units may replace up to `rescalings`
+/// times.
+template <Real T, class Loop>
+Result<T> run_loop(const Oracle<T>& o, Loop& loop, bool warm, const BicGaffaOptions<T>& options,
+                   const Monitor<T>& monitor, int rescalings = 2) {
+  GaffaRun<T, Loop> run(o, loop, options, monitor);
+  run.checks_units = rescalings > 0;
+  Result<T> result = run.solve(warm);
+  if (run.units().size() > 0) {
+    solve_in_units<T>(ScaledOracle<T>(o, run.units()), run.start(), options, monitor,
+                      rescalings - 1, result);
+  }
+  result.seconds = monitor.seconds();
+  return result;
+}
+
+/// BiC-GAFFA with its default policies.
+template <Real T>
+Result<T> run_gaffa(const Oracle<T>& o, Vector<T> point, WarmPenalty<T> warm,
+                    const BicGaffaOptions<T>& options, int rescalings) {
+  const Monitor<T> monitor(options);
   DefaultLoop<T> loop{AdaptiveStep<T>(), StagedPenalty()};
-  loop.start(o, std::move(point), penalty, Run::goal(options.tolerance));
-  return Run(o, loop, options, monitor).solve(penalty > 0);
+  loop.start(o, std::move(point), warm.value_or(0),
+             GaffaRun<T, DefaultLoop<T>>::goal(options.tolerance));
+  return run_loop<T>(o, loop, warm.has_value(), options, monitor, rescalings);
 }
 
 /// A cheap look at a start: a few steps of the loop, and a lower-level solve where they end.

@@ -13,6 +13,12 @@ struct Layout {
   Index nx = 0, ny = 0, nz = 0;
 
   [[nodiscard]] Index size() const { return nx + ny + nz; }
+  [[nodiscard]] Index first(Block block) const {
+    return block == Block::X ? 0 : block == Block::Y ? nx : nx + ny;
+  }
+  [[nodiscard]] Index count(Block block) const {
+    return block == Block::X ? nx : block == Block::Y ? ny : nz;
+  }
   [[nodiscard]] auto x(auto&& point) const { return blas::slice(point, 0, nx); }
   [[nodiscard]] auto y(auto&& point) const { return blas::slice(point, nx, ny); }
   [[nodiscard]] auto z(auto&& point) const { return blas::slice(point, nx + ny, nz); }
@@ -45,7 +51,7 @@ class Oracle : public Layout {
   [[nodiscard]] virtual T lower_value(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const = 0;
   /// The gradient of L in (x, y).
   virtual void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const = 0;
-  /// out = keep * out + the gradient of the gap function in (x, y), in as few passes as can be:
+  /// out = keep * out + the gradient of the gap function in (x, y):
   /// grad L(x, y, lambda) - (grad_x L(x, theta, z), (y - theta) / gamma1).
   virtual void add_gap_gradient_xy(ConstRef<T> point, ConstRef<T> theta, ConstRef<T> lambda,
                                    T gamma1, T keep, Ref<T> out) const = 0;
@@ -86,6 +92,17 @@ class Oracle : public Layout {
   }
 
  protected:
+  /// add_gap_gradient_xy from two calls of gradient_xy. `term` is scratch space.
+  void add_gap_gradient_by_parts(ConstRef<T> point, ConstRef<T> theta, ConstRef<T> lambda, T gamma1,
+                                 T keep, Ref<T> term, Ref<T> out) const {
+    gradient_xy(x(point), y(point), lambda, term);
+    blas::combine(out, term, keep, out);
+    gradient_xy(x(point), theta, z(point), term);
+    blas::add(x(out), -1, x(term));
+    blas::combine(y(term), theta, -1, y(point));
+    blas::add(y(out), 1 / gamma1, y(term));
+  }
+
   Oracle() = default;
   Oracle(const Oracle&) = default;
   Oracle(Oracle&&) noexcept = default;

@@ -27,7 +27,7 @@ class OracleBase : public Oracle<T> {
   }
 
   bool describe(Block block, SetDescription<T>& description, Index offset) const final {
-    const Index count = block == Block::X ? this->nx : block == Block::Y ? this->ny : this->nz;
+    const Index count = this->count(block);
     return with_set(
         block, [&](const auto& set) { return detail::describe(set, description, offset, count); });
   }
@@ -274,6 +274,7 @@ class MinimaxOracle final : public OracleBase<Held> {
     static_cast<Layout&>(*this) = {x_size, y_size, z_size};
     this->minimax = true;
     first_.resize(this->size());
+    this->second_.resize(x_size + y_size);
   }
 
   [[nodiscard]] T upper_value(ConstRef<T> point) const override {
@@ -281,25 +282,24 @@ class MinimaxOracle final : public OracleBase<Held> {
   }
   void upper_gradient(ConstRef<T> point, Ref<T> out) const override {
     write_gradient(problem().upper_objective(), this->x(point), this->y(point), this->z(point),
-                   out);
+                   this->x(out), this->y(out), this->z(out));
   }
   [[nodiscard]] T lower_value(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const override {
     return value(problem().lower_objective(), x, y, z);
   }
   void gradient_xy(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
-    blas::copy(out, this->xy(lower_gradient(x, y, z)));
+    write_gradient(problem().lower_objective(), x, y, z, this->x(out), this->y(out),
+                   this->z(first_));
   }
   void add_gap_gradient_xy(ConstRef<T> point, ConstRef<T> theta, ConstRef<T> lambda, T gamma1,
                            T keep, Ref<T> out) const override {
-    blas::combine(out, this->xy(lower_gradient(this->x(point), this->y(point), lambda)), keep, out);
-    blas::add(this->x(out), -1, this->x(lower_gradient(this->x(point), theta, this->z(point))));
-    this->y(out) -= (this->y(point) - theta) * (1 / gamma1);
+    this->add_gap_gradient_by_parts(point, theta, lambda, gamma1, keep, this->second_, out);
   }
   void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
-    blas::copy(out, this->y(lower_gradient(x, y, z)));
+    write_gradient(problem().lower_objective(), x, y, z, this->x(first_), out, this->z(first_));
   }
   void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
-    blas::copy(out, this->z(lower_gradient(x, y, z)));
+    write_gradient(problem().lower_objective(), x, y, z, this->x(first_), this->y(first_), out);
   }
   void confine(Ref<T> z) const override { this->project(Block::Z, z); }
 
@@ -317,17 +317,9 @@ class MinimaxOracle final : public OracleBase<Held> {
   }
 
   template <class Functor>
-  void write_gradient(const Functor& functor, ConstRef<T> x, ConstRef<T> y, ConstRef<T> z,
-                      Ref<T> out) const {
-    Ref<T> dx = this->x(out);
-    Ref<T> dy = this->y(out);
-    Ref<T> dz = this->z(out);
+  static void write_gradient(const Functor& functor, ConstRef<T> x, ConstRef<T> y, ConstRef<T> z,
+                             Ref<T> dx, Ref<T> dy, Ref<T> dz) {
     functor.gradient(x, y, z, dx, dy, dz);
-  }
-
-  const Vector<T>& lower_gradient(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z) const {
-    write_gradient(problem().lower_objective(), x, y, z, first_);
-    return first_;
   }
 };
 

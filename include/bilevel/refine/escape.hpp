@@ -9,8 +9,7 @@ namespace bilevel::detail {
 inline constexpr Index largest_escape = 20'000;
 
 /// Replaces a result by a better local solution, if a search over the pieces finds one. It also
-/// restores feasibility where a run has stalled without it. `start` is where the run began, or
-/// empty.
+/// restores feasibility where a run has stalled without it. `start` is where the run began.
 template <Real T>
 void escape(const Oracle<T>& o, const Vector<T>& start, T tolerance, const Deadline& deadline,
             Result<T>& result) {
@@ -21,15 +20,14 @@ void escape(const Oracle<T>& o, const Vector<T>& start, T tolerance, const Deadl
   // Newton's steps can strand x on a plateau of F, which a descent from the start does not reach.
   // Where rows of g make y* kinked, the search over the pieces serves better.
   const bool smooth = o.inequalities == 0 || !result.converged();
-  if (start.size() > 0 && smooth && can_reduce(o))
-    descend_in_x(o, start, tolerance, deadline, result);
+  if (is_small(o) && smooth && can_reduce(o)) descend_in_x(o, start, tolerance, deadline, result);
   // A run that failed may have ended anywhere.
-  const Vector<T> point = result.converged() || start.size() == 0 ? o.point_of(result) : start;
+  const Vector<T> point = result.converged() || !is_small(o) ? o.point_of(result) : start;
   if (!all_finite(point)) return;
   PieceSearch<T> search(o, point, tolerance, deadline);
   if (result.converged()) search.set_best(result);
   const bool complete = search.escape(point);
-  if (start.size() > 0 && is_small(o)) {
+  if (is_small(o)) {
     // The loop's small first penalty may have left the start's own region for a worse one, and a
     // relaxation that is not convex can have another solution from there.
     search.finish_from_lower_solution(start);
