@@ -7,27 +7,23 @@
 namespace suite {
 namespace {
 
-struct Change {
-  Change(Index size, bilevel::Random& random) : shift(size), factor(size) {
-    for (Index i = 0; i < size; ++i) {
-      factor[i] = std::pow(10, random.uniform(-1, 1));
-      shift[i] = std::pow(10, random.uniform(-1, 1));
-      if (random.uniform() < 0.5) shift[i] = -shift[i];
-    }
+Change random_change(Index size, bilevel::Random& random) {
+  Change change{Vector(size), Vector(size)};
+  for (Index i = 0; i < size; ++i) {
+    change.factor[i] = std::pow(10, random.uniform(-1, 1));
+    change.shift[i] = std::pow(10, random.uniform(-1, 1));
+    if (random.uniform() < 0.5) change.shift[i] = -change.shift[i];
   }
+  return change;
+}
 
-  [[nodiscard]] Vector to_new(In old) const { return (old - shift).cwiseQuotient(factor); }
-
-  /// The old variables, in this thread's buffer for the block.
-  template <char Block>
-  [[nodiscard]] const Vector& to_old(In u) const {
-    thread_local Vector old;
-    old = shift + factor.cwiseProduct(u);
-    return old;
-  }
-
-  Vector shift, factor;
-};
+/// The old variables, in this thread's buffer for the block.
+template <char Block>
+const Vector& buffered(const Change& change, In u) {
+  thread_local Vector old;
+  old = change.shift + change.factor.cwiseProduct(u);
+  return old;
+}
 
 template <class Functor>
 struct Changed {
@@ -35,32 +31,33 @@ struct Changed {
 
   template <class... Values>
   auto operator()(In x, In y, Values... values) const {
-    return inner(in_x.to_old<'x'>(x), in_y.to_old<'y'>(y), values...);
+    return inner(buffered<'x'>(in_x, x), buffered<'y'>(in_y, y), values...);
   }
 
   double value_and_gradient(In x, In y, Out dx, Out dy) const {
-    const double value = inner.value_and_gradient(in_x.to_old<'x'>(x), in_y.to_old<'y'>(y), dx, dy);
+    const double value =
+        inner.value_and_gradient(buffered<'x'>(in_x, x), buffered<'y'>(in_y, y), dx, dy);
     dx.array() *= in_x.factor.array();
     dy.array() *= in_y.factor.array();
     return value;
   }
   void gradient(In x, In y, Out dx, Out dy) const { value_and_gradient(x, y, dx, dy); }
   void gradient_y(In x, In y, Out dy) const {
-    inner.gradient_y(in_x.to_old<'x'>(x), in_y.to_old<'y'>(y), dy);
+    inner.gradient_y(buffered<'x'>(in_x, x), buffered<'y'>(in_y, y), dy);
     dy.array() *= in_y.factor.array();
   }
 
   void gradient(In x, In y, In weights, Out dx, Out dy) const {
-    inner.gradient(in_x.to_old<'x'>(x), in_y.to_old<'y'>(y), weights, dx, dy);
+    inner.gradient(buffered<'x'>(in_x, x), buffered<'y'>(in_y, y), weights, dx, dy);
     dx.array() *= in_x.factor.array();
     dy.array() *= in_y.factor.array();
   }
   void gradient_y(In x, In y, In weights, Out dy) const {
-    inner.gradient_y(in_x.to_old<'x'>(x), in_y.to_old<'y'>(y), weights, dy);
+    inner.gradient_y(buffered<'x'>(in_x, x), buffered<'y'>(in_y, y), weights, dy);
     dy.array() *= in_y.factor.array();
   }
   void jacobian(In x, In y, MatrixOut by_x, MatrixOut by_y) const {
-    inner.jacobian(in_x.to_old<'x'>(x), in_y.to_old<'y'>(y), by_x, by_y);
+    inner.jacobian(buffered<'x'>(in_x, x), buffered<'y'>(in_y, y), by_x, by_y);
     by_x = by_x * in_x.factor.asDiagonal();
     by_y = by_y * in_y.factor.asDiagonal();
   }
@@ -71,10 +68,7 @@ struct Changed {
 
 }  // namespace
 
-Instance shifted_and_scaled(const Instance& instance, std::uint64_t seed) {
-  bilevel::Random random(seed);
-  const Change in_x(instance.x0.size(), random);
-  const Change in_y(instance.y0.size(), random);
+Instance restated(const Instance& instance, const Change& in_x, const Change& in_y) {
   const auto changed = [&]<class Functor>(const Functor& functor) {
     return Functor(Changed<Functor>{functor, in_x, in_y});
   };
@@ -87,10 +81,16 @@ Instance shifted_and_scaled(const Instance& instance, std::uint64_t seed) {
   result.y0 = in_y.to_new(instance.y0);
   if (instance.lower_value) {
     result.lower_value = [value = instance.lower_value, in_x](In x) {
-      return value(in_x.to_old<'x'>(x));
+      return value(buffered<'x'>(in_x, x));
     };
   }
   return result;
+}
+
+Instance shifted_and_scaled(const Instance& instance, std::uint64_t seed) {
+  bilevel::Random random(seed);
+  const Change in_x = random_change(instance.x0.size(), random);
+  return restated(instance, in_x, random_change(instance.y0.size(), random));
 }
 
 }  // namespace suite

@@ -35,28 +35,29 @@ class DenseQp {
   /// Factors the model's Hessian; false if it is not positive definite.
   bool factor(const DenseQpModel<T>& model) {
     n_ = model.gradient.size();
-    Matrix<T>& root = r_;  // H = root' root
+    Matrix<T>& root = r_;  // H = root root', column by column, so that zeros cost nothing
     root.resize(n_, n_);
     inverse_root_.resize(n_, n_);
     blas::fill(inverse_root_, 0);
     for (Index j = 0; j < n_; ++j) {
-      for (Index i = 0; i < j; ++i) {
-        root(i, j) = (model.hessian(i, j) - dot(&root(0, i), &root(0, j), i)) / root(i, i);
+      std::copy_n(&model.hessian(j, j), n_ - j, &root(j, j));
+      inverse_root_(j, j) = 1;
+      for (Index k = 0; k < j; ++k) {
+        add_scaled(&root(j, j), -root(j, k), &root(j, k), n_ - j);
+        add_scaled(&inverse_root_(0, j), -root(j, k), &inverse_root_(0, k), k + 1);
       }
-      const T pivot = model.hessian(j, j) - dot(&root(0, j), &root(0, j), j);
-      if (!(pivot > 16 * machine_epsilon<T> * model.hessian(j, j))) return false;
-      root(j, j) = std::sqrt(pivot);
-      inverse_root_(j, j) = 1 / root(j, j);
-      for (Index i = 0; i < j; ++i) {
-        add_scaled(&inverse_root_(0, j), -root(i, j) / root(j, j), &inverse_root_(0, i), i + 1);
-      }
+      if (!(root(j, j) > 16 * machine_epsilon<T> * model.hessian(j, j))) return false;
+      const T factor = 1 / std::sqrt(root(j, j));
+      blas::kernel::scale(&root(j, j), factor, &root(j, j), n_ - j);
+      blas::kernel::scale(&inverse_root_(0, j), factor, &inverse_root_(0, j), j + 1);
     }
     return true;
   }
 
   /// Solves with the last factored Hessian. Rows count as met within `tolerance`. False if the
   /// rows with unbounded multipliers are inconsistent, or if rounding makes the method cycle.
-  bool solve(const DenseQpModel<T>& model, T tolerance) {
+  /// The `likely` rows are tried first, which saves the search for the worst.
+  bool solve(const DenseQpModel<T>& model, T tolerance, const std::vector<Index>& likely = {}) {
     model_ = &model;
     m_ = model.values.size();
     j_.resize(n_, n_);
@@ -72,7 +73,13 @@ class DenseQp {
     }
     budget_ = 50 + 10 * (m_ + n_);
     bool solved = true;
-    for (Index row = worst_row(tolerance); row >= 0 && solved; row = worst_row(tolerance)) {
+    for (auto row = likely.begin(); row != likely.end() && solved && n_ >= 16; ++row) {
+      if (violation(*row) > threshold(tolerance)) solved = enforce(*row);
+    }
+    while (solved) {
+      restore_working_rows();
+      const Index row = worst_row(threshold(tolerance));
+      if (row < 0) break;
       solved = enforce(row);
     }
     for (const Index row : working_) {
@@ -90,13 +97,16 @@ class DenseQp {
   [[nodiscard]] const std::vector<Index>& working_rows() const { return working_; }
 
  private:
-  // At these sizes Eigen's set-up for a block costs more than the arithmetic.
+  // For a few entries, setting up a vectorised loop costs more than the arithmetic.
   static T dot(const T* a, const T* b, Index count) {
+    if (count >= 8) return blas::kernel::dot(a, b, count);
     T sum = 0;
     for (Index i = 0; i < count; ++i) sum += a[i] * b[i];
     return sum;
   }
   static void add_scaled(T* sum, T factor, const T* a, Index count) {
+    if (factor == 0) return;
+    if (count >= 16) return blas::kernel::combine(sum, sum, factor, a, count);
     for (Index i = 0; i < count; ++i) sum[i] += factor * a[i];
   }
 
@@ -119,14 +129,22 @@ class DenseQp {
     return (sign > 0) == is_upper(row) ? std::copysign(infinity<T>, sign) : T(0);
   }
 
-  [[nodiscard]] Index worst_row(T tolerance) const {
+  /// How far the row is from holding, if its multiplier can still do something about that.
+  [[nodiscard]] T violation(Index row) const {
+    if (is_working_[static_cast<std::size_t>(row)]) return 0;
+    const T error = residual(row);
+    return multipliers_[row] != limit(row, error) ? std::abs(error) : 0;
+  }
+
+  [[nodiscard]] T threshold(T tolerance) const {
+    return tolerance + dependence() / 10 * max_abs(step_);
+  }
+
+  [[nodiscard]] Index worst_row(T largest) const {
     Index worst = -1;
-    T largest = tolerance + dependence() / 10 * max_abs(step_);
     for (Index row = 0; row < m_ + 2 * n_; ++row) {
-      if (is_working_[static_cast<std::size_t>(row)]) continue;
-      const T error = residual(row);
-      if (std::abs(error) > largest && multipliers_[row] != limit(row, error)) {
-        largest = std::abs(error);
+      if (const T error = violation(row); error > largest) {
+        largest = error;
         worst = row;
       }
     }
@@ -172,7 +190,6 @@ class DenseQp {
       } else {
         multipliers_[row] = limit(row, sign);
       }
-      restore_working_rows();
       return true;
     }
     return false;

@@ -30,6 +30,7 @@ class DenseSqp {
       solution.status = ConvexStatus::Failed;
       return;
     }
+    view_.enter(solution.point);
     start(solution);
     radius_ = request.first_radius;
     tolerance_ = std::max(request.tolerance, 8 * machine_epsilon<T>);
@@ -46,7 +47,7 @@ class DenseSqp {
  private:
   static constexpr bool single = std::same_as<T, float>;
   static constexpr T largest_cap = single ? T(1e5) : T(1e11);
-  static constexpr T gradient_noise = single ? T(1e-5) : T(1e-10);
+  static constexpr T gradient_noise = detail::gradient_noise<T>;
 
   void start(const ConvexSolution<T>& solution) {
     const Index n = view_.size();
@@ -78,6 +79,7 @@ class DenseSqp {
     bool model_fits = false;
     bool optimal = false;
     int hessians_here = 0;
+    int setbacks = 0;
     while (iterations++ < limit && !request.deadline.passed()) {
       if (moved) {
         view_.linearise(u_, gradient_, model_.normals, below_, above_);
@@ -109,6 +111,9 @@ class DenseSqp {
       if (ratio > T(0.5)) radius_ = std::max(radius_, growth * length);
       if (ratio < T(0.1)) radius_ = length / 4;
       if (!moved && (optimal || radius_ <= machine_epsilon<T>)) break;
+      // So near the tolerance, steps that keep failing show that noise has taken over.
+      if (!moved && std::max(row_error, stationarity_ / 300) <= tolerance_ && ++setbacks == 4)
+        break;
       optimal = optimal && !moved;
       if (saturated_) cap_ = std::min(10 * cap_, largest_cap);
       if (detail::max_abs(u_) > far && !saturated_) return ConvexStatus::Unbounded;
@@ -167,7 +172,7 @@ class DenseSqp {
     while (true) {
       blas::generate(model_.least, [&](Index i) { return std::max(view_.least[i], -cap_); });
       blas::generate(model_.most, [&](Index i) { return std::min(view_.most[i], cap_); });
-      qp_.solve(model_, tolerance_ / 1000);
+      qp_.solve(model_, tolerance_ / 1000, held_);
       if (!detail::all_finite(qp_.step())) return false;
       for (Index i = 0; i < values_.size(); ++i) {
         multipliers_[i] = std::clamp(qp_.multipliers()[i], model_.least[i], model_.most[i]);
@@ -235,7 +240,7 @@ class DenseSqp {
     for (int corrections = 0; corrections <= 6; ++corrections) {
       if (corrections > 0) {
         blas::generate(model_.values, [&](Index i) { return trial_values_[i] - row_change(i); });
-        qp_.solve(model_, tolerance_ / 1000);
+        qp_.solve(model_, tolerance_ / 1000, held_);
       }
       view_.move(u_, qp_.step(), trial_);
       const T value = evaluate(trial_, trial_values_);

@@ -62,7 +62,7 @@ class LbfgsMemory {
   }
 
  private:
-  static constexpr Index most_pairs = 12;
+  static constexpr Index most_pairs = 8;
   [[nodiscard]] Index slot(Index age) const { return (newest_ - age + capacity_) % capacity_; }
 
   Matrix<T> steps_, changes_;

@@ -60,7 +60,7 @@ class ProjectedLbfgs {
 
  private:
   /// A diagonal smears a clustered spectrum, so it waits until a problem has proved slow.
-  static constexpr Index plain_steps = 150;
+  static constexpr Index plain_steps = 30;
 
   template <class Function>
   void reduce(Function& function, const Vector<T>& u, const Vector<T>& gradient, Vector<T>& out) {

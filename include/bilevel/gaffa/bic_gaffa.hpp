@@ -10,6 +10,7 @@
 #include "bilevel/gaffa/schedules.hpp"
 #include "bilevel/gaffa/search.hpp"
 #include "bilevel/lower/problem_oracle.hpp"
+#include "bilevel/lower/steep_bounds.hpp"
 
 namespace bilevel {
 namespace detail {
@@ -18,17 +19,23 @@ namespace detail {
 /// multipliers.
 template <class AnOracle, Real T>
 Vector<T> starting_point(AnOracle& oracle, ConstRef<T> x0, ConstRef<T> y0, ConstRef<T> z0) {
-  if constexpr (SaddleProblem<Unwrapped<decltype(oracle.problem())>>) {
+  using P = Unwrapped<decltype(oracle.problem())>;
+  if constexpr (P::minimax) {
     oracle.problem().check_start(x0, y0, z0);
     oracle.resize(x0.size(), y0.size(), z0.size());
   } else {
     oracle.problem().check_start(x0, y0);
     oracle.resize(x0.size(), y0.size());
-    if (z0.size() == 0) return oracle.join(x0, y0, Vector<T>::Zero(oracle.nz));
-    require_size("multipliers", z0.size(), oracle.nz);
+    if (z0.size() > 0) require_size("multipliers", z0.size(), oracle.nz);
     require_finite("multipliers", z0);
   }
-  return oracle.join(x0, y0, z0);
+  Vector<T> point =
+      z0.size() > 0 ? oracle.join(x0, y0, z0) : oracle.join(x0, y0, Vector<T>::Zero(oracle.nz));
+  if constexpr (!P::minibatch && !P::nonsmooth) {
+    oracle.steep_bounds =
+        SmoothSolver<T>::is_small(oracle.ny, oracle.nz) && has_steep_bounds<T>(oracle, point);
+  }
+  return point;
 }
 
 /// Secants and stages need exact gradients, so minibatch problems have defaults of their own.

@@ -40,12 +40,11 @@ class GaffaRun {
   /// The infeasibility at which the penalty stops rising.
   static T goal(T tolerance) { return Certifier<T>::nearness(tolerance) / 10; }
 
-  /// A warm start is likely to be close, and tries the finish first.
   Result<T> solve(bool warm) {
     start_ = loop_.state().point;
     std::optional<Status> end;
-    const bool finish_first = warm && small_ && options_.finish && options_.max_iterations > 0;
-    if (finish_first && finish()) end = Status::Converged;
+    if (options_.finish && options_.max_iterations > 0 && solve_without_loop(warm))
+      end = Status::Converged;
     while (!end) {
       const bool measured = iteration() % Loop::measure_interval == 0;
       end = advance(measured);
@@ -54,10 +53,12 @@ class GaffaRun {
     Result<T> result = conclude(*end);
     const bool cut_short = end == Status::IterationLimit && finishes_ == 0;
     if (options_.finish && !cut_short && units_.size() == 0) {
-      if (options_.escape) escape(o_, start_, options_.tolerance, monitor_.deadline(), result);
-      const bool may_go_on = end != Status::Stopped && !monitor_.limit(iteration());
+      if (options_.escape && !interrupted(*end)) look_further(result);
+      const bool may_go_on = !interrupted(*end) && !monitor_.limit(iteration());
       if (may_go_on) find_units(result.status == Status::Diverged ? start_ : o_.point_of(result));
     }
+    result.iterations = iteration();
+    result.penalty = loop_.state().penalty;
     return result;
   }
 
@@ -117,9 +118,19 @@ class GaffaRun {
     // on a mid-sized one costs more than a descent in x.
     const bool smooth =
         finishes_ == 1 && o_.ny > 40 && (small_ || iteration() > 100) && !has_pairs(o_);
-    if ((smooth || (finishes_ == 2 && !small_)) && descend(loop_.state().point)) return true;
+    if ((smooth || (finishes_ == 2 && !small_)) && descend(loop_.state().point, result_))
+      return true;
     PieceSearch<T> search(o_, loop_.state().point, options_.tolerance, monitor_.deadline());
-    search.finish(loop_.state().point);
+    // A large finish follows the end of the escape's path, which may as well be followed once.
+    if (finishes_ == 1 && !small_ && options_.escape && o_.size() <= largest_escape &&
+        has_pairs(o_)) {
+      Vector<T> here = loop_.state().point;
+      search.escape(here);
+      escaped_ = search.best().converged() &&
+                 !(true_value(here) <
+                   search.best().upper_value - options_.tolerance * loop_.state().upper_slope);
+    }
+    if (!escaped_) search.finish(loop_.state().point);
     unbounded_ = search.unbounded();
     const bool second_failure = finishes_ == 2 && loop_.measures().infeasibility <= T(0.1);
     if (search.best().converged()) {
@@ -132,6 +143,34 @@ class GaffaRun {
 
  private:
   [[nodiscard]] Index iteration() const { return loop_.state().iteration; }
+
+  static bool interrupted(Status end) { return end == Status::Stopped || end == Status::TimeLimit; }
+
+  /// Near steep bounds neither the loop's steps nor the finish's differences hold, and no bound is
+  /// a choice for the escape to make. A warm start is likely to be close already.
+  bool solve_without_loop(bool warm) {
+    if (o_.steep_bounds) {
+      descended_from_start_ = true;
+      escaped_ = descend(start_, result_) && o_.inequalities == 0;
+    }
+    return result_.converged() || (warm && small_ && finish());
+  }
+
+  void look_further(Result<T>& result) {
+    // Newton's steps can strand x on a plateau of F, which a descent from the start does not reach.
+    // Where active constraints make y* kinked, the search over the pieces serves better.
+    const bool smooth = !result.converged() || (o_.inequalities == 0 && !at_bounds(result.y));
+    if (small_ && smooth && !descended_from_start_) descend(start_, result);
+    if (!escaped_) escape(o_, start_, options_.tolerance, monitor_.deadline(), result);
+  }
+
+  [[nodiscard]] bool at_bounds(const Vector<T>& y) const {
+    SetDescription<T> set(o_.ny);
+    o_.describe(Block::Y, set, 0);
+    bool any = false;
+    for (Index j = 0; j < o_.ny; ++j) any |= y[j] <= set.lower[j] || y[j] >= set.upper[j];
+    return any;
+  }
 
   std::optional<Status> try_to_conclude() {
     const GaffaMeasures<T>& m = loop_.measures();
@@ -148,7 +187,7 @@ class GaffaRun {
       const bool overdue = iteration() - restarted_at_ >= patience;
       if ((new_stage && close) || overdue || exact) {
         // A large finish in the wrong units is slow, and would have to be repeated.
-        if (!small_ && finishes_ == 0 && find_units(loop_.state().point)) return Status::Stalled;
+        if (!small_ && find_units(loop_.state().point)) return Status::Stalled;
         if (!exact && restart_if_astray())
           return result_.converged() ? std::optional(Status::Converged) : std::nullopt;
         if (finish()) return Status::Converged;
@@ -169,16 +208,18 @@ class GaffaRun {
     return std::nullopt;
   }
 
+  /// Moves the point to a lower-level solution, and gives F there; NaN if it is not feasible.
+  T true_value(Vector<T>& point) const {
+    Certifier<T> refit(o_, std::sqrt(default_tolerance<T>), monitor_.deadline());
+    const bool feasible = refit.resolve(point) && refit.upper_violation(point) <= T(1e-3);
+    return feasible ? o_.upper_value(point) : not_a_number<T>;
+  }
+
   /// Too small a penalty can lead x to where the lower level is flat and G says little. That shows
   /// as a true F above the start's, and a descent in x takes over, or the loop begins again with a
   /// far larger penalty.
   bool restart_if_astray() {
     if (!Loop::staged || restarts_ >= 2) return false;
-    Certifier<T> refit(o_, std::sqrt(default_tolerance<T>), monitor_.deadline());
-    const auto true_value = [&](Vector<T>& point) {
-      const bool feasible = refit.resolve(point) && refit.upper_violation(point) <= T(1e-3);
-      return feasible ? o_.upper_value(point) : not_a_number<T>;
-    };
     Vector<T> here = loop_.state().point;
     Vector<T> start = here;
     blas::copy(o_.x(start), o_.x(start_));
@@ -188,7 +229,10 @@ class GaffaRun {
       restarts_ = 2;
       return false;
     }
-    if (restarts_ == 0 && o_.inequalities == 0 && descend(start)) return true;
+    if (restarts_ == 0 && o_.inequalities == 0) {
+      descended_from_start_ = true;
+      if (descend(start, result_)) return true;
+    }
     ++restarts_;
     restarted_at_ = iteration();
     loop_.jump(o_, start, 20 * loop_.state().penalty);
@@ -200,9 +244,9 @@ class GaffaRun {
     return units_.size() > 0;
   }
 
-  bool descend(const Vector<T>& point) {
-    if (can_reduce(o_)) descend_in_x(o_, point, options_.tolerance, monitor_.deadline(), result_);
-    return result_.converged();
+  bool descend(const Vector<T>& point, Result<T>& result) {
+    descend_in_x(o_, point, options_.tolerance, monitor_.deadline(), result);
+    return result.converged();
   }
 
   [[nodiscard]] int most_finishes() const { return small_ ? 4 : 3; }
@@ -210,10 +254,10 @@ class GaffaRun {
   /// A fault that the certificate shows explains a failure better than the loop's symptom does.
   void name_the_cause(Status end) {
     const Status shown = result_.status;
-    const bool by_the_user = end == Status::Stopped || end == Status::TimeLimit;
+
     const bool lower_fault = shown == Status::LowerInfeasible || shown == Status::LowerUnbounded;
     const bool symptom = end == Status::Stalled || (end == Status::IterationLimit && finishes_ > 1);
-    if (shown == Status::NotFinite && !by_the_user && end != Status::Diverged) return;
+    if (shown == Status::NotFinite && !interrupted(end) && end != Status::Diverged) return;
     if ((symptom && shown != Status::Stalled) || (end == Status::Diverged && lower_fault)) return;
     result_.end_with(end, lower_fault ? explain(shown) : "");
   }
@@ -227,7 +271,7 @@ class GaffaRun {
   Vector<T> start_, units_;
   Index next_certificate_ = 0, restarted_at_ = 0;
   int stages_ = 0, finishes_ = 0, refusals_ = 0, restarts_ = 0;
-  bool unbounded_ = false;
+  bool unbounded_ = false, descended_from_start_ = false, escaped_ = false;
 };
 
 }  // namespace detail

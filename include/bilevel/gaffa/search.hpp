@@ -89,8 +89,7 @@ Result<T> run_gaffa(const Oracle<T>& o, Vector<T> point, WarmPenalty<T> warm,
 template <Real T>
 class Screen {
  public:
-  Screen(const Oracle<T>& oracle, Deadline deadline)
-      : o_(oracle), certifier_(oracle, std::sqrt(default_tolerance<T>) * 10, deadline) {}
+  Screen(const Oracle<T>& oracle, Deadline deadline) : o_(oracle), deadline_(deadline) {}
 
   /// Starts take turns: the usual first penalty lets F choose the region, a large one stays near
   /// the start, and with no steps at all x is the start's own.
@@ -101,18 +100,19 @@ class Screen {
     for (int k = 0; k < steps && loop_.step(o_); ++k) {
     }
     Screened<T> screened{.point = loop_.state().point};
-    if (!certifier_.resolve(screened.point)) return screened;
+    Certifier<T> certifier(o_, std::sqrt(default_tolerance<T>) * 10, deadline_);
+    if (!certifier.resolve(screened.point)) return screened;
     const T value = o_.upper_value(screened.point);
     if (!std::isfinite(value)) return screened;
     screened.upper_value = value;
-    screened.violation = certifier_.upper_violation(screened.point);
+    screened.violation = certifier.upper_violation(screened.point);
     return screened;
   }
 
  private:
   const Oracle<T>& o_;
   DefaultLoop<T> loop_{AdaptiveStep<T>(), StagedPenalty()};
-  Certifier<T> certifier_;
+  Deadline deadline_;
 };
 
 }  // namespace bilevel::detail

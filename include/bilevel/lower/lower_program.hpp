@@ -59,6 +59,7 @@ class LowerLevel : public ConvexProgram<T> {
 
   void project(Ref<T> y) const override { oracle_->project(Block::Y, y); }
   bool describe(SetDescription<T>& description) const override {
+    description.steep = oracle_->steep_bounds;
     return oracle_->describe(Block::Y, description, 0);
   }
   [[nodiscard]] bool separable() const override { return oracle_->separable(Block::Y); }

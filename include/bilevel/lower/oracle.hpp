@@ -40,6 +40,7 @@ class Oracle : public Layout {
   bool minimax = false;
   Index inequalities = 0;  ///< The leading entries of z that are multipliers of g.
   Index upper_row_count = 0;
+  bool steep_bounds = false;  ///< f's curvature grows without limit towards a bound of Y.
 
   [[nodiscard]] virtual T upper_value(ConstRef<T> point) const = 0;
   virtual void upper_gradient(ConstRef<T> point, Ref<T> out) const = 0;

@@ -83,7 +83,7 @@ class UnitFinder {
     int moved = 0;
     for (const Block block : {Block::X, Block::Y, Block::Z}) {
       const T most = max_abs(part(share, block));
-      const T growth = most > 0 && most < T(1e-3) ? std::min(T(0.1) / std::sqrt(most), T(1e3)) : 1;
+      const T growth = most > 0 && most < T(3e-3) ? std::min(1 / std::sqrt(most), T(1e3)) : 1;
       for (Index j = o_.first(block); j < o_.first(block) + o_.count(block); ++j) {
         const T shrunk = unit[j] / std::clamp(std::sqrt(share[j]), T(1), T(1e3));
         const T last = std::exchange(unit[j], std::clamp(growth * shrunk, size_[j], 1 / least));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "bilevel/refine/piece_search.hpp"
-#include "bilevel/refine/reduced_descent.hpp"
 
 namespace bilevel::detail {
 
@@ -13,14 +12,9 @@ inline constexpr Index largest_escape = 20'000;
 template <Real T>
 void escape(const Oracle<T>& o, const Vector<T>& start, T tolerance, const Deadline& deadline,
             Result<T>& result) {
-  if (result.status == Status::Stopped || result.status == Status::TimeLimit) return;
-  if (o.size() > largest_escape || !has_pieces(o) ||
-      !(o.size() <= 40 || has_pairs(o) || !result.converged()))
-    return;
-  // Newton's steps can strand x on a plateau of F, which a descent from the start does not reach.
-  // Where rows of g make y* kinked, the search over the pieces serves better.
-  const bool smooth = o.inequalities == 0 || !result.converged();
-  if (is_small(o) && smooth && can_reduce(o)) descend_in_x(o, start, tolerance, deadline, result);
+  if (o.size() > largest_escape || !has_pieces(o)) return;
+  if (result.converged() && o.size() > 12 && !has_pairs(o)) return;
+
   // A run that failed may have ended anywhere.
   const Vector<T> point = result.converged() || !is_small(o) ? o.point_of(result) : start;
   if (!all_finite(point)) return;
@@ -37,11 +31,7 @@ void escape(const Oracle<T>& o, const Vector<T>& start, T tolerance, const Deadl
     if (search.unbounded()) result.end_with(Status::Diverged);
     return;
   }
-  const Index iterations = result.iterations;
-  const T penalty = result.penalty;
   result = search.best();
-  result.iterations = iterations;
-  result.penalty = penalty;
 }
 
 }  // namespace bilevel::detail

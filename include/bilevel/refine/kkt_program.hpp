@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "bilevel/convex/program.hpp"
+#include "bilevel/convex/smooth_solver.hpp"
 #include "bilevel/lower/saddle.hpp"
 #include "bilevel/lower/scales.hpp"
 #include "bilevel/refine/saddle_derivative.hpp"
@@ -14,13 +14,29 @@ namespace bilevel::detail {
 
 /// Where a lower-level variable v lies, which decides the sign of its entry T of the saddle map.
 enum class Side : std::uint8_t {
-  Open,     ///< Undecided: the complementarity of v and T is dropped.
-  Lower,    ///< v at its lower bound, T >= 0.
-  Between,  ///< T = 0.
-  Upper,    ///< v at its upper bound, T <= 0.
+  Open,      ///< Undecided: the complementarity of v and T is dropped.
+  Lower,     ///< v at its lower bound, T >= 0.
+  Between,   ///< T = 0.
+  Upper,     ///< v at its upper bound, T <= 0.
+  NotUpper,  ///< Open between Lower and Between: T >= 0.
+  NotLower,  ///< Open between Between and Upper: T <= 0.
 };
 
 using Sides = std::vector<Side>;
+
+constexpr bool is_open(Side side) {
+  return side == Side::Open || side == Side::NotUpper || side == Side::NotLower;
+}
+inline Index open_count(const Sides& sides) {
+  return std::count_if(sides.begin(), sides.end(), is_open);
+}
+auto& at(auto& sides, Index j) { return sides[static_cast<std::size_t>(j)]; }
+
+/// True if Newton's method on the problem's optimality conditions is cheap.
+template <Real T>
+bool is_small(const Oracle<T>& o) {
+  return SmoothSolver<T>::is_small(o.size(), o.ny + o.nz + o.upper_row_count);
+}
 
 /// Writes Y x Z into a fresh description; false if one of them has only a projection.
 template <Real T>
@@ -33,6 +49,17 @@ template <Real T>
 bool has_pieces(const Oracle<T>& o) {
   SetDescription<T> set(o.ny + o.nz);
   return describe_lower_sets(o, set);
+}
+
+/// False if the lower level has no inequality or bound, so that the feasible set is one piece.
+template <Real T>
+bool has_pairs(const Oracle<T>& o) {
+  SetDescription<T> set(o.ny + o.nz);
+  if (!describe_lower_sets(o, set)) return false;
+  bool bounded = false;
+  for (Index j = 0; j < o.ny + o.nz; ++j)
+    bounded |= std::isfinite(set.lower[j]) || std::isfinite(set.upper[j]);
+  return bounded || !set.rows.empty();
 }
 
 /// The bilevel program with the lower level replaced by its optimality conditions, given a side
@@ -170,10 +197,10 @@ class KktProgram final : public ConvexProgram<T> {
     for (Index j = 0; j < pairs(); ++j) {
       const bool open = side(j) == Side::Open;
       const bool fixed = floor_[j] == ceiling_[j];
-      const bool may_be_positive =
-          fixed || side(j) == Side::Lower || (open && std::isfinite(floor_[j]));
-      const bool may_be_negative =
-          fixed || side(j) == Side::Upper || (open && std::isfinite(ceiling_[j]));
+      const bool may_be_positive = fixed || side(j) == Side::Lower || side(j) == Side::NotUpper ||
+                                   (open && std::isfinite(floor_[j]));
+      const bool may_be_negative = fixed || side(j) == Side::Upper || side(j) == Side::NotLower ||
+                                   (open && std::isfinite(ceiling_[j]));
       least[j] = may_be_negative ? 0 : -infinity<T>;
       most[j] = may_be_positive ? 0 : infinity<T>;
     }
@@ -197,7 +224,7 @@ class KktProgram final : public ConvexProgram<T> {
 
  private:
   [[nodiscard]] Index lower_size() const { return o_.ny + o_.nz; }
-  [[nodiscard]] Side side(Index j) const { return sides_[static_cast<std::size_t>(j)]; }
+  [[nodiscard]] Side side(Index j) const { return at(sides_, j); }
   [[nodiscard]] const SetRow<T>& set_row(Index j) const {
     return set_.rows[static_cast<std::size_t>(j - lower_size())];
   }

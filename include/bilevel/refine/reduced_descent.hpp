@@ -41,6 +41,13 @@ class ReducedProblem final : public ConvexProgram<T> {
         deadline_(deadline),
         scales_(estimate_scales(o_, point_).lower) {
     lower_.tilt.setZero(o_.ny);
+    response_.setZero(o_.ny);
+  }
+
+  /// Far from the solution, looser lower-level solves will do.
+  void set_rough(bool rough) {
+    rough_ = rough;
+    solved_ = false;
   }
 
   /// x with its lower-level solution; valid until the next call.
@@ -66,10 +73,11 @@ class ReducedProblem final : public ConvexProgram<T> {
     if (pull > 0) {
       blas::scale(lower_.tilt, scales_.objective / pull, o_.y(full_));
       if (!fit_tilt()) return;
+      const T weight = pull / (2 * amount_ * scales_.objective);
       for (const T sign : {T(1), T(-1)}) {
         if (sign < 0 && !solve(-amount_)) return;
         o_.gradient_xy(x, solution_.point, solution_.multipliers, tilted_);
-        blas::add(o_.x(full_), sign * pull / (2 * amount_ * scales_.objective), o_.x(tilted_));
+        blas::add(o_.x(full_), sign * weight, o_.x(tilted_));
       }
     }
     blas::copy(out, o_.x(full_));
@@ -87,19 +95,23 @@ class ReducedProblem final : public ConvexProgram<T> {
 
  private:
   static constexpr bool single = std::same_as<T, float>;
-  static constexpr T accuracy = single ? T(1e-6) : T(1e-12);
+  static constexpr T finest = single ? T(1e-6) : T(1e-12);
   /// In gradients of the lower level. Kinks in y* would otherwise hold the descent for long.
   [[nodiscard]] Index most_work() const {
+    if (o_.steep_bounds) return 20'000 * o_.ny;
     return std::min<Index>((o_.inequalities > 0 ? 2000 : 10'000) * o_.ny, 100'000);
   }
   static constexpr T largest_tilt = single ? T(1e-1) : T(1e-3);
 
   bool solve(T amount) const {
     lower_.amount = amount;
-    solution_.point = blas::copy_of(o_.y(point_));
+    solution_.point.resize(o_.ny);
+    blas::combine(solution_.point, o_.y(point_), amount, response_);
     solution_.multipliers = blas::copy_of(o_.z(point_));
     if (work_ > most_work()) return false;
-    const bool dense = o_.ny <= 40 || (o_.nz > 0 && SmoothSolver<T>::is_small(lower_));
+    const T accuracy = rough_ && !single ? T(1e-9) : finest;
+    const bool dense =
+        o_.ny <= 40 || ((o_.nz > 0 || o_.steep_bounds) && SmoothSolver<T>::is_small(lower_));
     const ConvexRequest<T> request{.tolerance = accuracy,
                                    .max_iterations = dense ? 50 : 2000,
                                    .deadline = deadline_,
@@ -130,8 +142,12 @@ class ReducedProblem final : public ConvexProgram<T> {
   bool fit_tilt() const {
     for (int attempt = 0; attempt < 4; ++attempt) {
       const T move = solve(amount_) ? relative_distance<T>(o_.y(point_), solution_.point) : 1;
-      if (move <= largest_tilt) return true;
-      amount_ = std::max(amount_ * largest_tilt / (4 * move), T(1e4) * accuracy);
+      if (move <= largest_tilt) {
+        blas::generate(response_,
+                       [&](Index j) { return (solution_.point[j] - o_.y(point_)[j]) / amount_; });
+        return true;
+      }
+      amount_ = std::max(amount_ * largest_tilt / (4 * move), T(1e4) * finest);
     }
     return false;
   }
@@ -139,6 +155,7 @@ class ReducedProblem final : public ConvexProgram<T> {
   const Oracle<T>& o_;
   mutable TiltedLowerLevel<T> lower_;
   mutable Vector<T> point_, full_, tilted_;
+  mutable Vector<T> response_;  // the last move of y for each unit of tilt, as a warm start
   Deadline deadline_;
   ProgramScales<T> scales_;
   mutable SmoothSolver<T> solver_;
@@ -147,24 +164,23 @@ class ReducedProblem final : public ConvexProgram<T> {
   mutable ConvexSolution<T> solution_;
   mutable T amount_ = largest_tilt;
   mutable bool solved_ = false;
+  bool rough_ = false;
 };
-
-template <Real T>
-bool can_reduce(const Oracle<T>& o) {
-  return !o.minimax && o.upper_row_count == 0;
-}
 
 /// L-BFGS on F(x, y*(x)) from a point's x, where y* is unique and smooth. Each step costs three
 /// lower-level solves, but the true F never rises, and neither the lower level's conditioning nor
 /// the units of y can mislead it. Replaces `result` if it reaches a better certified point.
+/// It does nothing for a minimax problem, or one with upper rows.
 template <Real T>
 void descend_in_x(const Oracle<T>& o, Vector<T> point, T tolerance, const Deadline& deadline,
                   Result<T>& result) {
+  if (o.minimax || o.upper_row_count > 0) return;
   ConvexSolution<T> path{.point = blas::copy_of(o.x(point))};
-  const ReducedProblem<T> reduced(o, std::move(point), deadline);
+  ReducedProblem<T> reduced(o, std::move(point), deadline);
   FirstOrder<T> solver;
   // The second round takes its units near the solution.
   for (const bool rough : {true, false}) {
+    reduced.set_rough(rough);
     if (!std::isfinite(reduced.evaluate(path.point, path.multipliers))) return;
     ProgramScales<T> scales = estimate_scales(reduced, path.point);
     if (!rough)
@@ -182,8 +198,7 @@ void descend_in_x(const Oracle<T>& o, Vector<T> point, T tolerance, const Deadli
   if (!found.converged()) return;
   const T margin = tolerance * std::abs(result.upper_value);
   if (result.converged() && found.upper_value >= result.upper_value - margin) return;
-  found.iterations = result.iterations;
-  found.penalty = result.penalty;
+
   result = std::move(found);
 }
 

@@ -50,6 +50,8 @@ struct SetDescription {
 
   Vector<T> lower, upper;
   std::vector<SetRow<T>> rows;
+  /// Set by a program whose curvature grows without limit towards the bounds.
+  bool steep = false;
 };
 
 /// A set that can write itself into the entries [offset, offset + size) of a description.
