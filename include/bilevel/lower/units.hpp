@@ -20,9 +20,18 @@ class UnitFinder {
   /// The oracle must outlive it.
   UnitFinder(const Oracle<T>& oracle, const Vector<T>& start, const Vector<T>& end)
       : o_(oracle), count_(primal_size(oracle)), point_(end), size_(oracle.size()) {
-    blas::generate(size_, [&](Index j) {
-      return j < count_ ? std::max({std::abs(start[j]), std::abs(end[j]), least}) : 1;
-    });
+    blas::fill(size_, 1);
+    for (const Block block : {Block::X, Block::Y, Block::Z}) {
+      if (block == Block::Z && !o_.minimax) break;
+      const auto from = part(start, block);
+      const auto to = part(end, block);
+      // A start far larger than the end was a poor guess, unless the end is zero but for its error.
+      const T shrinkage = max_abs(to) / max_abs(from);
+      const T weight = shrinkage > default_tolerance<T> / 10 && shrinkage < T(0.03) ? shrinkage : 1;
+      blas::generate(part(size_, block), [&](Index j) {
+        return std::max({weight * std::abs(from[j]), std::abs(to[j]), least});
+      });
+    }
   }
 
   /// Powers of two for a ScaledOracle, or nothing if the problem's own units will do.
@@ -66,7 +75,7 @@ class UnitFinder {
   /// 0 for a function that the variables' own sizes leave as it is.
   static T ratio(T slope, T level) { return level > 0 ? slope / level : 0; }
 
-  [[nodiscard]] auto part(Vector<T>& v, Block block) const {
+  [[nodiscard]] auto part(auto& v, Block block) const {
     return blas::slice(v, o_.first(block), o_.count(block));
   }
 
