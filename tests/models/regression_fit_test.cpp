@@ -18,6 +18,19 @@ Vector joined(const Penalties& penalties) {
   return (Vector(penalties.group.size() + 1) << penalties.group, penalties.l1).finished();
 }
 
+template <class Features>
+Design design_of(const Features& features, const Vector& response, const Groups& groups,
+                 bool intercept = true) {
+  return {features,
+          response,
+          bilevel::row_range(0, features.rows()),
+          bilevel::row_range(0, features.cols()),
+          groups,
+          intercept};
+}
+
+bilevel::SparseRows<double> sparse(const Data& data) { return data.features.sparseView(); }
+
 TEST_CASE("Groups number their labels in ascending order") {
   const Groups groups{7, -2, 7, 3, -2, 7};
   REQUIRE(groups.count() == 3);
@@ -47,15 +60,15 @@ TEST_CASE("A penalised fit meets the optimality conditions on random problems") 
     }
     const Groups groups = Groups::consecutive(features, 1 + random.index(8));
     const bool intercept = seed % 2 == 0;
-    const Design design(Design::Sparse(data.features.sparseView()), data.response, groups,
-                        intercept);
+    const Design design = design_of(sparse(data), data.response, groups, intercept);
     const auto splits = bilevel::make_splits({.folds = 3, .seed = seed}, data.rows());
     Folds folds(design, splits, 1);
+    folds.form_whole_grams();
     Vector betas = Vector::Zero(folds.size());
     for (const double strength : {0.3, 0.003, 0.05}) {
       const Penalties penalties{groups, strength * random.uniform_vector(groups.count(), 0, 1),
                                 seed % 7 == 0 ? 0 : strength};
-      CHECK(folds.fit(Folds::training, joined(penalties), 1e-10, betas));
+      CHECK(folds.fit(joined(penalties), 1e-10, betas));
       const Vector beta = folds.part(betas, 2);
       CHECK(violation(take_rows(data, splits[2].train), penalties, beta,
                       folds.fold(2).loss().intercept(beta), intercept) < 1e-7);
@@ -66,37 +79,59 @@ TEST_CASE("A penalised fit meets the optimality conditions on random problems") 
 TEST_CASE("A fit with too many nonzeros for a Gram matrix meets the optimality conditions") {
   const Data data = draw(100, 1200, 1, 0.1);
   const Penalties penalties{Groups::consecutive(1200, 100), Vector::Constant(12, 0.02), 1e-5};
-  const Design design(Design::Sparse(data.features.sparseView()), data.response, penalties.groups,
-                      true);
+  const Design design = design_of(sparse(data), data.response, penalties.groups, true);
   const bilevel::Split split = bilevel::holdout_split(80, 20);
   Folds folds(design, {split}, 1);
   Vector beta = Vector::Zero(1200);
-  CHECK(folds.fit(Folds::training, joined(penalties), 1e-10, beta));
-  CHECK_FALSE(folds.fold(0).loss().has_gram());
+  CHECK(folds.fit(joined(penalties), 1e-10, beta));
+  CHECK_FALSE(folds.fold(0).working_loss().has_hessian());
   CHECK(violation(take_rows(data, split.train), penalties, beta,
                   folds.fold(0).loss().intercept(beta)) < 1e-8);
 }
 
+TEST_CASE("A fit that also sees the validation rows is the fit on reweighted rows") {
+  // The penalties make the working set grow and shrink, and the weight changes under its Hessian.
+  const Index features = GENERATE(20, 300);
+  const Data data = draw(101, features, 5, GENERATE(0.1, 1.0));
+  const Design design =
+      design_of(sparse(data), data.response, Groups::consecutive(features, 7), false);
+  const auto splits = bilevel::make_splits({.folds = 9}, 101);
+  Folds folds(design, splits, 1);
+  folds.form_whole_grams();
+  Vector betas = Vector::Zero(folds.size());
+  for (const auto& [strength, weight] :
+       {std::pair{0.02, 0.1}, {0.01, 0.0}, {0.3, 0.2}, {0.02, 1e-4}}) {
+    const Penalties penalties{design.groups(), Vector::Constant(design.groups().count(), strength),
+                              strength};
+    REQUIRE(folds.fit(joined(penalties), 1e-10, betas, weight));
+    Vector factors(101);
+    for (const Index i : splits[8].train) factors[i] = std::sqrt(101.0 / 90);
+    for (const Index i : splits[8].validation) factors[i] = std::sqrt(weight * 101 / 11);
+    const Data weighted{factors.asDiagonal() * data.features, factors.cwiseProduct(data.response)};
+    CHECK(violation(weighted, penalties, folds.part(betas, 8), 0, false) < 1e-8);
+  }
+}
+
 TEST_CASE("The multipliers of the decoupled form are the penalties that gave its radii") {
   const Data data = draw(90, 20, 2);
-  const Design design(data.features, data.response, Groups::consecutive(20, 4), true);
+  const Design design = design_of(data.features, data.response, Groups::consecutive(20, 4), true);
   Folds folds(design, bilevel::make_splits({.folds = 3}, 90), 1);
   const Vector truth = (Vector(6) << 0.1, 0.3, 0.05, 50, 0.02, 0.04).finished();
   Vector betas = Vector::Zero(folds.size());
   Vector radii(6);
-  folds.fit(Folds::training, truth, 1e-10, betas);
+  folds.fit(truth, 1e-10, betas);
   folds.norms(betas, radii);
   REQUIRE(radii[3] == 0);
   const double value = folds.error(Folds::training, betas) + 1e-3 * radii.sum();
 
-  bilevel::detail::RadiusFit<double> fit(folds, Vector::Constant(6, 1e-3));
+  bilevel::detail::RadiusFit<double> fit(folds, Vector::Constant(6, 1e-3), 0, 1e-6);
   Vector penalties = Vector::Constant(6, 0.1);
   CHECK(fit.solve(radii, 1e-14, 0, penalties, betas) == Approx(value).epsilon(1e-8));
   for (const Index m : {0, 1, 2, 4, 5}) CHECK(penalties[m] == Approx(truth[m]).epsilon(1e-2));
 
   // A zero radius gets a finite penalty that holds its group at zero.
   REQUIRE(std::isfinite(penalties[3]));
-  folds.fit(Folds::training, penalties, 1e-10, betas);
+  folds.fit(penalties, 1e-10, betas);
   folds.norms(betas, radii);
   CHECK(radii[3] == 0);
 }
@@ -104,7 +139,7 @@ TEST_CASE("The multipliers of the decoupled form are the penalties that gave its
 TEST_CASE("The regression functors' gradients match finite differences") {
   using namespace bilevel::detail;
   const Data data = draw(30, 7, 3);
-  const Design design(data.features, data.response, Groups::consecutive(7, 3), true);
+  const Design design = design_of(data.features, data.response, Groups::consecutive(7, 3), true);
   Folds folds(design, bilevel::make_splits({.folds = 2}, 30), 1);
   bilevel::Random random(4);
   const Vector x = random.uniform_vector(4, 1, 2);
@@ -114,7 +149,8 @@ TEST_CASE("The regression functors' gradients match finite differences") {
   CHECK(bilevel::check_gradient(NormBounds<double>{&folds, 4}, x, y).passed);
   CHECK(bilevel::check_gradient(PerspectiveLoss<double>{&folds, 0.3}, Vector(x.head(1)), y).passed);
 
-  const SplitCone<double> cone(folds);
+  const std::vector<Index> columns = bilevel::row_range(0, 7);
+  const SplitCone<double> cone(folds, columns);
   const Vector lifted = cone.lift(y);
   CHECK(bilevel::check_gradient(SplitError<double>{cone, Folds::training, x}, x, lifted).passed);
   CHECK(bilevel::check_gradient(SplitBounds<double>{cone}, x, lifted).passed);

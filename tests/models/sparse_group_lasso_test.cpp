@@ -6,6 +6,7 @@
 #include "bilevel/data/generators.hpp"
 #include "bilevel/data/readers.hpp"
 #include "models/regression_truth.hpp"
+#include "support/allocations.hpp"
 #include "support/catch.hpp"
 
 namespace sparse_group_lasso_test {
@@ -142,12 +143,30 @@ TEST_CASE("The sparse group lasso solves awkward data") {
 TEST_CASE("The sparse group lasso stays clear of interpolation where features far outnumber rows") {
   const Data data = bilevel::generate_group_regression({.rows = 100, .features = 600});
   const Groups groups = Groups::consecutive(600, 5);
-  const Options options{.splits = {bilevel::holdout_split(50, 50)}};
+  const Options options{.splits = {bilevel::holdout_split(50, 50)},
+                        .solver = GENERATE(RegressionSolver::IpDca, RegressionSolver::BicGaffa)};
   const Model model = select_sparse_group_lasso(data.features, data.response, groups, options);
   const Data train = take_rows(data, options.splits[0].train);
   CHECK(model.converged());
   CHECK(model.test_error(train.features, train.response) > 1e-3 * model.validation_error);
   CHECK(violation(train, penalties_of(model, groups), model.coefficients, model.intercept) < 1e-8);
+}
+
+TEST_CASE("Once its working sets have grown, a search does not allocate") {
+  const Data data =
+      bilevel::generate_group_regression({.rows = 100, .features = GENERATE(40, 150)});
+  Options options{.tolerance = 1e-9, .max_iterations = 3, .folds = 2};
+  options.solver = GENERATE(RegressionSolver::IpDca, RegressionSolver::BicGaffa);
+  const auto count = [&] {
+    return testing::allocations([&] {
+      const Model model = select_sparse_group_lasso(
+          data.features, data.response, Groups::consecutive(data.columns(), 5), options);
+      REQUIRE(model.iterations == options.max_iterations);
+    });
+  };
+  const auto few = count();
+  options.max_iterations = 6;
+  CHECK(count() <= few);
 }
 
 TEST_CASE("Groups must cover the features") {

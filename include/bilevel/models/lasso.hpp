@@ -85,7 +85,7 @@ LassoModel<T> select_lasso(const Features& features, std::type_identity_t<ConstR
   detail::check_regression_options(options);
   const Monitor<T> monitor(options);
   const detail::RegressionData<T> data(features, response, Groups::consecutive(features.cols(), 1),
-                                       options.intercept);
+                                       options);
   return detail::select_lasso(data, options, monitor);
 }
 

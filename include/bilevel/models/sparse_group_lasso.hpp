@@ -53,7 +53,7 @@ SparseGroupLassoModel<T> select_sparse_group_lasso(const RegressionData<T>& data
   const Index groups = data.design().groups().count();
   Selection<T> selection(data, options, monitor);
   // Near interpolation, the solvers' penalised problem would fit the validation rows as well.
-  StartSearch<W> start(selection.folds(), 1e-4, 0.04);
+  StartSearch<W> start(selection.folds(), 1e-3, 0.04);
   start.scan_lasso(1.4);
   start.scan_mixtures();
   const Vector<W> floor = Vector<W>::Constant(groups + 1, least_penalty_share * start.strength());
@@ -80,7 +80,7 @@ SparseGroupLassoModel<T> select_sparse_group_lasso(
     const SparseGroupLassoOptions<std::type_identity_t<T>>& options = {}) {
   detail::check_regression_options(options);
   const Monitor<T> monitor(options);
-  const detail::RegressionData<T> data(features, response, groups, options.intercept);
+  const detail::RegressionData<T> data(features, response, groups, options);
   return detail::select_sparse_group_lasso(data, options, monitor);
 }
 

@@ -77,6 +77,18 @@ void inner_products(Index length, Index a_count, const auto& a, const auto& b_co
   }
 }
 
+/// Copies columns `first` to `size` of the upper triangle to the rows of the lower.
+template <Real T>
+void mirror_columns(Matrix<T>& matrix, Index first, Index size) {
+  constexpr Index panel = 32;
+  for (; first < size; first += panel) {
+    const Index last = std::min(first + panel, size);
+    for (Index k = 0; k < last; ++k) {
+      for (Index l = std::max(first, k + 1); l < last; ++l) matrix(l, k) = matrix(k, l);
+    }
+  }
+}
+
 inline constexpr int panel_width = 6;
 
 /// From a tile of `a`, subtracts (its rows) (the rows from `column` on)' over the columns before.

@@ -22,14 +22,47 @@ class CrossValidation {
 
   /// The design must outlive this.
   CrossValidation(const Design<T>& design, const std::vector<Split>& splits, int threads)
-      : design_(&design), threads_(threads), values_(std::ssize(splits)) {
+      : design_(&design),
+        threads_(threads),
+        values_(std::ssize(splits)),
+        products_(splits.size()),
+        columns_(row_range(0, design.columns())) {
     fits_.reserve(splits.size());
-    for (const Split& split : splits) {
-      fits_.emplace_back(FoldLoss<T>(design, split.train, split.validation));
+    for (const Split& split : splits) fits_.emplace_back(design, split);
+  }
+
+  /// With many more rows than columns, one pass over the rows serves every fit. In T-fold
+  /// cross-validation a fold's training sums are the other folds' validation sums.
+  void form_whole_grams() {
+    if (2 * features() > design_->rows() || features() > design_->gram_limit()) return;
+    std::vector<Matrix<T>> held_out(fits_.size());
+    for_each_fold([&](Index t, auto& fit) { held_out[t] = fit.loss().whole_gram(1); }, false);
+    const auto share = [&](Index t) {
+      return static_cast<T>(fits_[t].loss().rows(1).count) / static_cast<T>(design_->rows());
+    };
+    if (partitions_rows()) {
+      whole_gram_.setZero(features(), features());
+      for (Index t = 0; t < folds(); ++t) blas::add(whole_gram_, share(t), held_out[t]);
     }
-    if (2 * features() <= design.rows() && features() <= FoldLoss<T>::gram_limit(design)) {
-      form_whole_grams(splits);
-    }
+    for_each_fold(
+        [&](Index t, PenalisedFit<T>& fit) {
+          // The difference is exact enough unless the held-out rows dominate a column.
+          const bool by_difference =
+              whole_gram_.size() > 0 && std::ranges::all_of(columns_, [&](Index j) {
+                return share(t) * held_out[t](j, j) <= T(0.9999) * whole_gram_(j, j);
+              });
+          Matrix<T> train = by_difference ? (whole_gram_ - share(t) * held_out[t]) / (1 - share(t))
+                                          : fit.loss().whole_gram(0);
+          fit.loss().adopt(std::move(train), std::move(held_out[t]));
+        },
+        false);
+  }
+
+  /// One fold that trains on all rows.
+  CrossValidation whole() {
+    CrossValidation all(*design_, {holdout_split(design_->rows(), 0)}, threads_);
+    if (whole_gram_.size() > 0) all.fold(0).loss().adopt(std::move(whole_gram_), {});
+    return all;
   }
 
   [[nodiscard]] const Design<T>& design() const { return *design_; }
@@ -42,36 +75,49 @@ class CrossValidation {
 
   template <class Betas>
   [[nodiscard]] auto part(Betas& betas, Index t) const {
-    return betas.segment(t * features(), features());
+    return blas::slice(betas, t * features(), features());
   }
 
   /// A `light` body, such as one product, is worth threads only on large data.
   template <class Body>
   void for_each_fold(const Body& body, bool light = true) {
-    const bool small = std::min(design_->entries(), features() * features()) < 100'000;
-    parallel_for(folds(), light && small ? 1 : threads_, [&](Index t) { body(t, fits_[t]); });
+    parallel_for(folds(), light ? light_threads() : threads_, [&](Index t) { body(t, fits_[t]); });
   }
 
   /// Fits fall short once it has passed.
   void set_deadline(const Deadline& deadline) { deadline_ = deadline; }
   [[nodiscard]] const Deadline& deadline() const { return deadline_; }
 
+  [[nodiscard]] Index validation_rows() const {
+    Index rows = 0;
+    for (const auto& fit : fits_) rows += fit.loss().rows(1).count;
+    return rows;
+  }
+
   /// The nonzero coefficients per training row.
   [[nodiscard]] T crowding(ConstRef<T> betas) const {
     Index rows = 0;
-    for (const auto& fit : fits_) rows += fit.loss().train_count();
+    for (const auto& fit : fits_) rows += fit.loss().rows(0).count;
     return static_cast<T>((betas.array() != 0).count()) / static_cast<T>(rows);
   }
 
-  /// Minimises the blended loss plus the penalties, from `betas`. False if a fold fell short.
-  bool fit(Blend<T> blend, ConstRef<T> penalties, T tolerance, Ref<T> betas) {
+  /// Minimises the training error, the penalties and `validation_weight` times the validation
+  /// error, from `betas`. False if a fold fell short.
+  bool fit(ConstRef<T> penalties, T tolerance, Ref<T> betas, T validation_weight = 0) {
     for_each_fold(
-        [&](Index t, PenalisedFit<T>& fit) {
-          fit.loss().set_blend(blend);
-          values_[t] = fit.solve(penalties, tolerance, part(betas, t), deadline_) ? 1 : 0;
-        },
-        false);
-    return values_.minCoeff() > 0;
+        [&](Index t, PenalisedFit<T>& fit) { fit.begin(penalties, tolerance, part(betas, t)); });
+    while (!std::ranges::all_of(fits_, &PenalisedFit<T>::finished)) {
+      find_gradients({1, validation_weight}, betas, columns_, false,
+                     [&](Index t, PenalisedFit<T>& fit) -> T* {
+                       if (fit.finished()) return nullptr;
+                       fit.descend(validation_weight, penalties, part(betas, t), deadline_);
+                       return fit.gradient().data();
+                     });
+      for_each_fold([&](Index t, PenalisedFit<T>& fit) {
+        if (!fit.finished()) fit.review(penalties, part(betas, t));
+      });
+    }
+    return std::ranges::all_of(fits_, &PenalisedFit<T>::solved);
   }
 
   T error(Blend<T> blend, ConstRef<T> betas) {
@@ -82,10 +128,23 @@ class CrossValidation {
   }
 
   void error_gradient(Blend<T> blend, ConstRef<T> betas, Ref<T> out) {
-    for_each_fold([&](Index t, PenalisedFit<T>& fit) {
-      fit.loss().gradient(blend, part(betas, t), part(out, t));
-    });
-    out /= static_cast<T>(folds());
+    error_gradient(blend, betas, columns_, out);
+  }
+
+  /// In some ascending columns, with zeros for the others.
+  void error_gradient(Blend<T> blend, ConstRef<T> betas, Indices columns, Ref<T> out) {
+    find_gradients(blend, betas, columns, true,
+                   [&](Index t, auto&) { return part(out, t).data(); });
+    for (Index t = 0; t < folds(); ++t) {
+      T* const gradient = part(out, t).data();
+      T* done = gradient;
+      for (const Index j : columns) {
+        std::fill(done, gradient + j, 0);
+        gradient[j] /= static_cast<T>(folds());
+        done = gradient + j + 1;
+      }
+      std::fill(done, gradient + features(), 0);
+    }
   }
 
   /// What each penalty multiplies: the groups' norms, then, if `out` has room, the l1 norm.
@@ -94,7 +153,10 @@ class CrossValidation {
     for (Index t = 0; t < folds(); ++t) {
       const auto beta = part(betas, t);
       for (Index m = 0; m < groups().count(); ++m) {
-        out[m] += beta.segment(groups().start(m), groups().size(m)).norm();
+        T square = 0;
+        for (Index j = groups().start(m); j < groups().start(m + 1); ++j)
+          square += beta[j] * beta[j];
+        if (square > 0) out[m] += std::sqrt(square);
       }
     }
     if (out.size() > groups().count()) out[groups().count()] = betas.template lpNorm<1>();
@@ -140,44 +202,48 @@ class CrossValidation {
     return largest;
   }
 
-  /// The sums of a a' over all rows, if they were formed.
-  [[nodiscard]] const Matrix<T>& whole_gram() const { return whole_gram_; }
-
  private:
-  /// With many more rows than columns, one pass over the rows serves every fit. In T-fold
-  /// cross-validation a fold's training sums are the other folds' validation sums.
-  void form_whole_grams(const std::vector<Split>& splits) {
-    const std::vector<Index> columns = row_range(0, features());
-    const auto sums = [&](Indices rows) {
-      Matrix<T> gram(features(), features());
-      design_->gram(rows, columns, gram);
-      return gram;
-    };
-    std::vector<Matrix<T>> held_out(splits.size());
-    for_each_fold([&](Index t, auto&) { held_out[t] = sums(splits[t].validation); }, false);
-    if (partitions_rows(splits)) {
-      whole_gram_.setZero(features(), features());
-      for (const Matrix<T>& gram : held_out) whole_gram_ += gram;
-    }
-    for_each_fold(
-        [&](Index t, PenalisedFit<T>& fit) {
-          // The difference is exact enough unless the held-out rows dominate a column.
-          const bool by_difference =
-              whole_gram_.size() > 0 &&
-              (held_out[t].diagonal().array() <= T(0.9999) * whole_gram_.diagonal().array()).all();
-          Matrix<T> train = by_difference ? whole_gram_ - held_out[t] : sums(splits[t].train);
-          fit.loss().adopt(std::move(train), std::move(held_out[t]));
-        },
-        false);
+  [[nodiscard]] int light_threads() const {
+    return std::min(design_->entries(), features() * features()) < 100'000 ? 1 : threads_;
   }
 
-  [[nodiscard]] bool partitions_rows(const std::vector<Split>& splits) const {
-    std::vector<Index> held_out(design_->rows());
-    for (const Split& split : splits) {
-      if (std::ssize(split.train) + std::ssize(split.validation) != design_->rows()) return false;
-      for (const Index row : split.validation) ++held_out[row];
+  /// `prepare(t, fit)` returns where a fold's gradient goes, if it needs one.
+  template <class Prepare>
+  void find_gradients(Blend<T> blend, ConstRef<T> betas, Indices columns, bool light,
+                      const Prepare& prepare) {
+    products_.assign(fits_.size(), {});
+    for_each_fold(
+        [&](Index t, PenalisedFit<T>& fit) {
+          T* const out = prepare(t, fit);
+          if (out == nullptr) return;
+          products_[t] = {
+              fit.loss().begin_gradient(blend, part(betas, t), blas::slice_at(out, features())),
+              out};
+        },
+        light);
+    std::erase_if(products_, [](const auto& product) { return product.v == nullptr; });
+    if (products_.empty()) return;
+    Stretch rows{design_->height(), 0};
+    for (const auto& fit : fits_) {
+      for (const int side : {0, 1}) {
+        if (blend[side] == 0) continue;
+        const auto& stretches = fit.loss().rows(side).stretches;
+        rows = {std::min(rows.first, stretches.front().first),
+                std::max(rows.last, stretches.back().last)};
+      }
     }
-    return std::count(held_out.begin(), held_out.end(), 1) == design_->rows();
+    design_->add_products(products_, rows, columns, light_threads(), work_);
+  }
+
+  /// Whether each row is validated on once, and trained on by all other folds.
+  [[nodiscard]] bool partitions_rows() const {
+    std::vector<Index> held_out(design_->rows());
+    for (const auto& fit : fits_) {
+      const RowSet<T>& rows = fit.loss().rows(1);
+      if (fit.loss().rows(0).count + rows.count != design_->rows()) return false;
+      for (Index i = 0; i < design_->rows(); ++i) held_out[i] += rows.weights[i] > 0 ? 1 : 0;
+    }
+    return std::ranges::count(held_out, 1) == design_->rows();
   }
 
   const Design<T>* design_;
@@ -185,7 +251,10 @@ class CrossValidation {
   Deadline deadline_;
   std::vector<PenalisedFit<T>> fits_;
   Vector<T> values_;
-  Matrix<T> whole_gram_;
+  std::vector<typename Design<T>::Product> products_;
+  std::vector<Index> columns_;  ///< All of them.
+  MatrixBuffer<T> work_;
+  Matrix<T> whole_gram_;  ///< The mean of a a' over all rows, if it was formed.
 };
 
 }  // namespace bilevel::detail

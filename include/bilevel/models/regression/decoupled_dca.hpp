@@ -10,8 +10,7 @@
 #include "bilevel/problem/problem.hpp"
 #include "bilevel/sets/box.hpp"
 
-namespace bilevel {
-namespace detail {
+namespace bilevel::detail {
 
 /// g of the decoupled form: each norm of the coefficients y, as a mean over folds, less its radius
 /// x. One row serves all folds, so that its multiplier is a penalty that they share.
@@ -59,12 +58,14 @@ class DecoupledBackEnd {
  public:
   static constexpr bool proves_optimality = true;
 
-  DecoupledBackEnd(Search<T>& search, const Vector<T>& floor)
+  DecoupledBackEnd(Search<T>& search, const Vector<T>& floor, T tolerance)
       : search_(&search),
-        lower_(search.folds(), floor,
-               entry_margin(search.folds()) * floor[0] / least_penalty_share),
+        accuracy_(std::min(tolerance / 40, T(1e-3))),
+        lower_(search.folds(), floor, entry_margin(search.folds()) * floor[0] / least_penalty_share,
+               accuracy_),
         penalties_(search.best().penalties),
-        betas_(search.best().betas) {
+        betas_(search.best().betas),
+        pull_(Vector<T>::Zero(betas_.size())) {
     penalties_.head(floor.size()) = penalties_.head(floor.size()).cwiseMax(floor);
   }
 
@@ -88,8 +89,13 @@ class DecoupledBackEnd {
              ConvexSolution<T>& solution) {
     CrossValidation<T>& folds = search_->folds();
     Ref<T> y = solution.point.tail(betas_.size());
-    y = betas_;
-    folds.fit({1, 1 / program.beta()}, penalties_, T(1e-5), y);
+    // The validation rows pull about as they did in the last step.
+    for (Index j = 0; j < y.size(); ++j) {
+      const T guess = betas_[j] + pull_[j];
+      y[j] = guess * betas_[j] > 0 ? guess : 0;
+    }
+    folds.fit(penalties_, accuracy_, y, 1 / program.beta());
+    pull_ = y - betas_;
     folds.norms(y, solution.point.head(program.x_size()));
     solution.status = ConvexStatus::Solved;
   }
@@ -99,20 +105,16 @@ class DecoupledBackEnd {
   /// chance. A margin on the penalties of those at zero, in units of the start's, keeps most of
   /// them out.
   static T entry_margin(CrossValidation<T>& folds) {
-    Index rows = 0;
-    for (Index t = 0; t < folds.folds(); ++t) rows += folds.fold(t).loss().validation_count();
+    const Index rows = folds.validation_rows();
     return std::max(
         T(0), std::log(static_cast<T>(2 * folds.groups().count()) / static_cast<T>(rows)) / 2);
   }
 
   Search<T>* search_;
+  T accuracy_;  ///< Of the fits.
   RadiusFit<T> lower_;
-  Vector<T> penalties_, betas_;
+  Vector<T> penalties_, betas_, pull_;
 };
-
-}  // namespace detail
-
-namespace detail {
 
 /// Improves the leading penalties of the search's best model, one per entry of `floor`, by iP-DCA.
 template <Real T>
@@ -130,7 +132,7 @@ Status search_decoupled(Search<T>& search, const Vector<T>& floor, T tolerance) 
   T before = infinity<T>;
   const T first_penalty = gap_penalty(search);
   for (T penalty = first_penalty;; penalty *= 4) {
-    DecoupledBackEnd<T> back_end(search, floor);
+    DecoupledBackEnd<T> back_end(search, floor, tolerance);
     IpDcaOptions<T> options = regression_dca_options(penalty);
     // Jumps reach minima that are no better on the validation rows, and worse on new ones.
     options.extrapolate = false;
@@ -144,5 +146,4 @@ Status search_decoupled(Search<T>& search, const Vector<T>& floor, T tolerance) 
   }
 }
 
-}  // namespace detail
-}  // namespace bilevel
+}  // namespace bilevel::detail

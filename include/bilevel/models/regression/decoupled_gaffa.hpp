@@ -2,146 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <vector>
 
 #include "bilevel/core/random.hpp"
 #include "bilevel/gaffa/bic_gaffa.hpp"
 #include "bilevel/models/regression/search.hpp"
+#include "bilevel/models/regression/split_form.hpp"
 #include "bilevel/problem/problem.hpp"
 
 namespace bilevel::detail {
-
-/// The decoupled form made smooth. Here y = (beta+, beta-, s), with beta = beta+ - beta-, lies in
-/// the cone where beta+ and beta- are nonnegative and each group of them, in each fold, has a norm
-/// of at most its entry of s. Both kinds of norm are then linear in y.
-template <Real T>
-class SplitCone {
- public:
-  explicit SplitCone(CrossValidation<T>& folds) : folds_(&folds), betas_(folds.size()) {}
-
-  [[nodiscard]] Index size() const { return 2 * half() + folds_->folds() * groups(); }
-  [[nodiscard]] Index groups() const { return folds_->groups().count(); }
-
-  /// Clipping at zero and then projecting on each second-order cone is the projection on both.
-  void project(Ref<T> y) const {
-    y.head(2 * half()) = y.head(2 * half()).cwiseMax(T(0));
-    for_each_block([&](Index /*group*/, Index start, Index count, Index bound) {
-      auto plus = y.segment(start, count);
-      auto minus = y.segment(half() + start, count);
-      const T norm = std::sqrt(plus.squaredNorm() + minus.squaredNorm());
-      if (norm <= y[bound]) return;
-      y[bound] = std::max((norm + y[bound]) / 2, T(0));
-      const T factor = norm > 0 ? y[bound] / norm : 0;
-      plus *= factor;
-      minus *= factor;
-    });
-  }
-
-  [[nodiscard]] Vector<T> lift(const Vector<T>& betas) const {
-    Vector<T> y(size());
-    y.head(half()) = betas.cwiseMax(T(0));
-    y.segment(half(), half()) = y.head(half()) - betas;
-    for_each_block([&](Index /*group*/, Index start, Index count, Index bound) {
-      y[bound] = betas.segment(start, count).norm();
-    });
-    return y;
-  }
-
-  /// A vector like y that has each group's value in all its entries.
-  [[nodiscard]] Vector<T> spread(const Vector<T>& by_group) const {
-    Vector<T> y(size());
-    for_each_block([&](Index group, Index start, Index count, Index bound) {
-      y.segment(start, count).fill(by_group[group]);
-      y.segment(half() + start, count).fill(by_group[group]);
-      y[bound] = by_group[group];
-    });
-    return y;
-  }
-
-  const Vector<T>& betas(ConstRef<T> y) const {
-    return betas_ = y.head(half()) - y.segment(half(), half());
-  }
-
-  T error(Blend<T> blend, ConstRef<T> y) const { return folds_->error(blend, betas(y)); }
-
-  void error_gradient(Blend<T> blend, ConstRef<T> y, Ref<T> dy) const {
-    folds_->error_gradient(blend, betas(y), dy.head(half()));
-    dy.segment(half(), half()) = -dy.head(half());
-    dy.tail(size() - 2 * half()).setZero();
-  }
-
-  /// The bounds on the groups' norms, then on the l1 norm, as means over folds.
-  void norms(ConstRef<T> y, Ref<T> out) const {
-    out.setZero();
-    for (Index t = 0; t < folds_->folds(); ++t) {
-      out.head(groups()) += y.segment(2 * half() + t * groups(), groups());
-    }
-    out[groups()] = y.head(2 * half()).sum();
-    out /= static_cast<T>(folds_->folds());
-  }
-
-  void add_norms_gradient(ConstRef<T> weights, Ref<T> sum) const {
-    const T share = 1 / static_cast<T>(folds_->folds());
-    sum.head(2 * half()).array() += share * weights[groups()];
-    for (Index t = 0; t < folds_->folds(); ++t) {
-      sum.segment(2 * half() + t * groups(), groups()) += share * weights.head(groups());
-    }
-  }
-
- private:
-  [[nodiscard]] Index half() const { return folds_->size(); }
-
-  template <class Visit>
-  void for_each_block(const Visit& visit) const {
-    const Groups& layout = folds_->groups();
-    for (Index t = 0, bound = 2 * half(); t < folds_->folds(); ++t) {
-      for (Index m = 0; m < groups(); ++m) {
-        visit(m, t * folds_->features() + layout.start(m), layout.size(m), bound++);
-      }
-    }
-  }
-
-  CrossValidation<T>* folds_;
-  mutable Vector<T> betas_;
-};
-
-/// F or f: an error, plus some least penalties.
-template <Real T>
-struct SplitError {
-  SplitCone<T> cone;
-  Blend<T> blend;
-  Vector<T> floor;
-  mutable Vector<T> norms = floor;
-
-  T operator()(ConstRef<T> /*x*/, ConstRef<T> y) const {
-    cone.norms(y, norms);
-    return cone.error(blend, y) + floor.dot(norms);
-  }
-  void gradient(ConstRef<T> /*x*/, ConstRef<T> y, Ref<T> dx, Ref<T> dy) const {
-    dx.setZero();
-    cone.error_gradient(blend, y, dy);
-    cone.add_norms_gradient(floor, dy);
-  }
-  void gradient_x(ConstRef<T> /*x*/, ConstRef<T> /*y*/, Ref<T> dx) const { dx.setZero(); }
-};
-
-/// g: the norms less their radii x.
-template <Real T>
-struct SplitBounds {
-  SplitCone<T> cone;
-
-  [[nodiscard]] Index size() const { return cone.groups() + 1; }
-  void operator()(ConstRef<T> x, ConstRef<T> y, Ref<T> values) const {
-    cone.norms(y, values);
-    values -= x;
-  }
-  void gradient(ConstRef<T> /*x*/, ConstRef<T> /*y*/, ConstRef<T> weights, Ref<T> dx,
-                Ref<T> dy) const {
-    dx = -weights;
-    dy.setZero();
-    cone.add_norms_gradient(weights, dy);
-  }
-};
 
 /// BiC-GAFFA's step rule for the decoupled form. With a large gamma1, theta follows the fit on the
 /// training rows and y the fit that also sees the validation rows; the radii follow y's norms, and
@@ -165,6 +34,9 @@ struct DecoupledStep {
     o.x(s.point) = o.x(s.previous) - o.x(s.direction).cwiseQuotient(s.gamma2);
     o.y(s.point) = o.y(s.previous) - y_steps.cwiseProduct(o.y(s.direction));
     o.z(s.point) = o.z(s.previous) - z_steps.cwiseProduct(o.z(s.direction));
+    // The l1 penalty alone holds most columns at zero; a fast fall would let them all in at once.
+    const Index l1 = s.point.size() - 1;
+    s.point[l1] = std::max(s.point[l1], T(0.997) * s.previous[l1]);
     o.project_point(s.point);
   }
 };
@@ -172,7 +44,7 @@ struct DecoupledStep {
 /// Steps from each group's curvature, and the largest curvature that is left after that scaling.
 template <Real T>
 DecoupledStep<T> measure_steps(CrossValidation<T>& folds, const SplitCone<T>& cone, Blend<T> blend,
-                               const Vector<T>& betas) {
+                               Indices moving, const Vector<T>& betas) {
   Vector<T> curvatures(cone.groups());
   for (Index m = 0; m < cone.groups(); ++m) curvatures[m] = folds.group_curvature(m);
   curvatures = (curvatures.array() > 0).select(curvatures, curvatures.maxCoeff());
@@ -181,11 +53,11 @@ DecoupledStep<T> measure_steps(CrossValidation<T>& folds, const SplitCone<T>& co
 
   Vector<T> base(folds.size());
   Vector<T> image(folds.size());
-  folds.error_gradient(blend, betas, base);
+  folds.error_gradient(blend, betas, moving, base);
   const T length = std::sqrt(folds.error(blend, Vector<T>::Zero(folds.size())));
   Vector<T> v = Random().normal_vector<T>(folds.size());
   for (int k = 0; k < 15; ++k) {
-    folds.error_gradient(blend, betas + length * root.cwiseProduct(v.normalized()), image);
+    folds.error_gradient(blend, betas + length * root.cwiseProduct(v.normalized()), moving, image);
     v = root.cwiseProduct(image - base) / length;
   }
 
@@ -198,13 +70,48 @@ DecoupledStep<T> measure_steps(CrossValidation<T>& folds, const SplitCone<T>& co
   return {cone.lift(betas), scaling / v.norm(), z_steps / (2 * largest), largest};
 }
 
+/// The columns in which BiC-GAFFA moves: on wide data, only those that some fit has worked on.
+template <Real T>
+class MovingColumns {
+ public:
+  explicit MovingColumns(CrossValidation<T>& folds)
+      : folds_(&folds), used_(folds.features(), folds.features() <= folds.design().rows()) {
+    list_.reserve(folds.features());
+  }
+
+  [[nodiscard]] const std::vector<Index>& list() const { return list_; }
+
+  /// Fits with the validation rows at this weight, and adds the columns of that fit and the last.
+  void refit(ConstRef<T> penalties, T validation_weight, Ref<T> betas) {
+    note_working_sets();
+    folds_->fit(penalties, T(1e-3), betas, validation_weight);
+    note_working_sets();
+    list_.clear();
+    for (Index j = 0; j < folds_->features(); ++j) {
+      if (used_[j]) list_.push_back(j);
+    }
+  }
+
+ private:
+  void note_working_sets() {
+    for (Index t = 0; t < folds_->folds(); ++t) {
+      for (const Index j : folds_->fold(t).working_loss().columns()) used_[j] = true;
+    }
+  }
+
+  CrossValidation<T>* folds_;
+  std::vector<bool> used_;
+  std::vector<Index> list_;
+};
+
 /// Improves the penalties of the search's best model by BiC-GAFFA. They are its multipliers, and an
 /// iteration of the search is a round of its steps and a refit at them.
 template <Real T>
 Status search_by_gaffa(Search<T>& search, const Vector<T>& floor, T tolerance) {
   constexpr int steps_per_round = 50;
   CrossValidation<T>& folds = search.folds();
-  const SplitCone<T> cone(folds);
+  MovingColumns<T> moving(folds);
+  const SplitCone<T> cone(folds, moving.list());
   const T penalty = gap_penalty(search);
   const auto problem = Problem(SplitError<T>{cone, folds.validation, 0 * floor},
                                SplitError<T>{cone, folds.training, floor})
@@ -212,29 +119,37 @@ Status search_by_gaffa(Search<T>& search, const Vector<T>& floor, T tolerance) {
                            .with_y_set(cone);
   Vector<T> penalties = search.best().penalties;
   Vector<T> betas = search.best().betas;
-  BicGaffa solver(problem, {}, measure_steps<T>(folds, cone, {1, 1 / penalty}, betas),
-                  PowerPenalty{.first = penalty, .power = 0});
-  Vector<T> radii(floor.size());
   Vector<T> blended = betas;
-  folds.fit({1, 1 / penalty}, penalties, T(1e-5), blended);
-  folds.norms(blended, radii);
-  solver.start(radii, cone.lift(blended), (penalties - floor).cwiseMax(T(0)));
-
-  // The rounds that it takes to go most of the way that is left.
-  const T rounds = std::max(T(10), 2 * solver.rule().stiffness);
+  Vector<T> radii(floor.size());
+  moving.refit(penalties, 1 / penalty, blended);
   Settling<T> settling(tolerance);
   for (T error = infinity<T>;;) {
-    for (int k = 0; k < steps_per_round; ++k) {
-      if (!solver.step()) return *solver.failure();
-    }
-    penalties = floor + solver.z();
-    if (folds.fit(folds.training, penalties, T(1e-6), betas)) {
-      const T before = std::exchange(error, std::min(error, search.offer(penalties, betas)));
+    BicGaffa solver(problem, {},
+                    measure_steps<T>(folds, cone, {1, 1 / penalty}, moving.list(), betas),
+                    PowerPenalty{.first = penalty, .power = 0});
+    folds.norms(blended, radii);
+    solver.start(radii, cone.lift(blended), (penalties - floor).cwiseMax(T(0)));
+    // The rounds that it takes to go most of the way that is left.
+    const T rounds = std::max(T(10), 2 * solver.rule().stiffness);
+    // With twice the columns, the steps that were measured could be too long.
+    for (const auto most = 2 * moving.list().size(); moving.list().size() <= most;) {
+      for (int k = 0; k < steps_per_round; ++k) {
+        if (!solver.step()) return *solver.failure();
+      }
+      penalties = floor + solver.z();
+      // A rough refit shows whether an exact one is worth its cost.
+      folds.fit(penalties, T(2e-3), betas);
+      const T before = error;
+      if (folds.error(folds.validation, betas) < error && folds.fit(penalties, T(1e-5), betas)) {
+        error = std::min(error, search.offer(penalties, betas));
+      }
       settling.record(rounds * (before - error) / error);
+      const T distance = std::sqrt(blas::squared_distance(cone.betas(solver.y()), betas));
+      const T infeasibility = distance > 0 ? distance / (distance + blas::norm(betas)) : 0;
+      if (const auto end = search.advance(settling, infeasibility, penalty)) return *end;
+      if (std::ssize(moving.list()) < folds.features())
+        moving.refit(penalties, 1 / penalty, blended);
     }
-    const T distance = (cone.betas(solver.y()) - betas).norm();
-    const T infeasibility = distance > 0 ? distance / (distance + betas.norm()) : 0;
-    if (const auto end = search.advance(settling, infeasibility, penalty)) return *end;
   }
 }
 

@@ -2,45 +2,54 @@
 
 #include <Eigen/SparseCore>
 #include <algorithm>
+#include <array>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "bilevel/core/types.hpp"
+#include "bilevel/core/parallel.hpp"
+#include "bilevel/data/dataset.hpp"
 #include "bilevel/models/algebra/cholesky.hpp"
 #include "bilevel/models/groups.hpp"
+#include "bilevel/models/regression/row_set.hpp"
 
 namespace bilevel::detail {
 
-using Indices = std::span<const Index>;
-
-/// One copy of a regression's data for all folds, stored by columns and ordered group by group.
+/// One copy of a regression's data A for all folds, stored by columns and ordered group by group.
 /// With an intercept, the response and every column that is mostly nonzero are centred, so that the
-/// folds' own centring cancels no digits.
+/// folds' own centring cancels no digits. Rows of zeros fill each column's last register.
 template <Real T>
 class Design {
  public:
-  using Sparse = Eigen::SparseMatrix<T>;
-
-  Design(Matrix<T> features, Vector<T> response, Groups groups, bool intercept)
-      : Design(std::move(response), std::move(groups), intercept) {
-    dense_ = std::move(features);
-    arrange_dense();
-  }
-
-  Design(const Sparse& features, Vector<T> response, Groups groups, bool intercept)
-      : Design(std::move(response), std::move(groups), intercept) {
-    if (4 * features.nonZeros() >= rows() * columns()) {
-      dense_ = features;
-      arrange_dense();
+  /// Takes the listed `rows` of the data, in that order. The groups are of the listed `columns`.
+  template <FeatureMatrix Features, class Response>
+  Design(const Features& features, const Response& response, Indices rows, Indices columns,
+         Groups groups, bool intercept)
+      : groups_(std::move(groups)), rows_(std::ssize(rows)), intercept_(intercept) {
+    response_.setZero(height());
+    for (Index i = 0; i < rows_; ++i) response_[i] = response[rows[i]];
+    std::vector<Index> sources;
+    for (const Index k : groups_.order()) sources.push_back(columns[k]);
+    offsets_.setZero(std::ssize(sources));
+    if constexpr (SparseFeatures<Features>) {
+      store(features, rows, sources);
     } else {
-      arrange_sparse(features);
+      dense_.resize(height(), offsets_.size());
+      for (Index j = 0; j < dense_.cols(); ++j) {
+        for (Index i = 0; i < rows_; ++i) dense_(i, j) = features(rows[i], sources[j]);
+        std::fill(&dense_(0, j) + rows_, &dense_(0, j) + height(), 0);
+        offsets_[j] = centre(&dense_(0, j));
+      }
     }
+    response_offset_ = centre(response_.data());
+    for (Index m = 0; m < groups_.count(); ++m) group_of_.resize(groups_.start(m + 1), m);
   }
 
-  [[nodiscard]] Index rows() const { return response_.size(); }
+  [[nodiscard]] Index rows() const { return rows_; }
+  /// The size of a vector with an entry for each row.
+  [[nodiscard]] Index height() const { return padded<T>(rows_); }
   [[nodiscard]] Index columns() const { return groups_.features(); }
-  [[nodiscard]] Index entries() const { return dense() ? dense_.size() : sparse_.nonZeros(); }
+  [[nodiscard]] Index entries() const { return dense() ? rows_ * columns() : sparse_.nonZeros(); }
   [[nodiscard]] bool intercept() const { return intercept_; }
   [[nodiscard]] const Groups& groups() const { return groups_; }
   [[nodiscard]] Index group_of(Index column) const { return group_of_[column]; }
@@ -50,37 +59,16 @@ class Design {
   [[nodiscard]] T response_offset() const { return response_offset_; }
 
   [[nodiscard]] T dot(Index j, const Vector<T>& v) const {
-    return dense() ? dense_.col(j).dot(v) : sparse_.col(j).dot(v);
-  }
-
-  /// out = A'v.
-  void dot_all(const Vector<T>& v, Ref<T> out) const {
-    if (dense()) {
-      // A validation set's rows are consecutive, and have no weight in the training error.
-      Index first = 0;
-      Index last = rows();
-      while (first < last && v[first] == 0) ++first;
-      while (first < last && v[last - 1] == 0) --last;
-      out.noalias() =
-          dense_.middleRows(first, last - first).transpose() * v.segment(first, last - first);
-    } else {
-      for (Index j = 0; j < columns(); ++j) out[j] = dot(j, v);
-    }
-  }
-
-  /// The sum over rows of weight * (entry of column j)^2.
-  [[nodiscard]] T weighted_square(Index j, const Vector<T>& weights) const {
-    return dense() ? dense_.col(j).cwiseAbs2().dot(weights)
-                   : sparse_.col(j).cwiseAbs2().dot(weights);
+    if (dense()) return blas::kernel::dot(&dense_(0, j), v.data(), height());
+    T sum = 0;
+    for (Entry a(sparse_, j); a; ++a) sum += a.value() * v[a.index()];
+    return sum;
   }
 
   /// v += step * (column j).
   void add(Index j, T step, Vector<T>& v) const {
-    if (dense()) {
-      v += step * dense_.col(j);
-    } else {
-      v += step * sparse_.col(j);
-    }
+    if (dense()) return add_scaled(v.data(), step, &dense_(0, j), height());
+    for (Entry a(sparse_, j); a; ++a) v[a.index()] += step * a.value();
   }
 
   /// v += step * weights .* (column j).
@@ -89,123 +77,194 @@ class Design {
       v += step * dense_.col(j).cwiseProduct(weights);
       return;
     }
-    for (typename Sparse::InnerIterator entry(sparse_, j); entry; ++entry) {
-      v[entry.row()] += step * weights[entry.row()] * entry.value();
+    for (Entry a(sparse_, j); a; ++a) v[a.index()] += step * weights[a.index()] * a.value();
+  }
+
+  /// The means over some rows of column j's entries a, of a^2, and of a * target.
+  [[nodiscard]] std::array<T, 3> moments(Index j, const RowSet<T>& rows,
+                                         const Vector<T>& target) const {
+    const auto accumulate = [](auto& sums, const auto& a, const auto& weight, const auto& b) {
+      sums[0] += weight * a;
+      sums[1] += weight * a * a;
+      sums[2] += weight * a * b;
+    };
+    if (!dense()) {
+      std::array<T, 3> sums{};
+      for (Entry a(sparse_, j); a; ++a) {
+        accumulate(sums, a.value(), rows.weights[a.index()], target[a.index()]);
+      }
+      return sums;
+    }
+    std::array<Lanes<T>, 3> sums{Lanes<T>::Zero(), Lanes<T>::Zero(), Lanes<T>::Zero()};
+    for (const Stretch& stretch : rows.stretches) {
+      for (Index i = stretch.first; i < stretch.last; i += lanes<T>) {
+        accumulate(sums, Lanes<T>::Map(&dense_(i, j)), Lanes<T>::Map(&rows.weights[i]),
+                   Lanes<T>::Map(&target[i]));
+      }
+    }
+    return {sums[0].sum(), sums[1].sum(), sums[2].sum()};
+  }
+
+  /// Adds the listed entries of A'v to out, for several v that are zero outside `rows`, in one pass
+  /// over A.
+  struct Product {
+    const T* v;
+    T* out;
+  };
+  void add_products(std::span<const Product> products, Stretch rows, Indices columns, int threads,
+                    MatrixBuffer<T>& work) const {
+    constexpr Index block = 512;
+    const auto for_each_block = [&](const auto& body) {
+      parallel_for((std::ssize(columns) + block - 1) / block, threads, [&](Index b) {
+        body(columns.subspan(b * block, std::min(block, std::ssize(columns) - b * block)));
+      });
+    };
+    if (dense()) {
+      return for_each_block([&](Indices part) {
+        for (Index i = rows.first; i < rows.last; i += 2 * block) {
+          inner_products<T>(
+              std::min(2 * block, rows.last - i), std::ssize(part),
+              [&](Index k) { return &dense_(i, part[k]); },
+              [&](Index) { return std::ssize(products); },
+              [&](Index l) { return products[l].v + i; },
+              [&](Index k, Index l, T sum) { products[l].out[part[k]] += sum; });
+        }
+      });
+    }
+    // A row's entries of all the v stand side by side, so that one operation serves them.
+    constexpr Index width = std::max<Index>(lanes<T>, 6);
+    using Across = Eigen::Array<T, padded<T>(width), 1>;
+    auto packed = work.reshape(Across::SizeAtCompileTime, rows_);
+    for (Index from = 0; from < std::ssize(products); from += packed.rows()) {
+      const auto batch =
+          products.subspan(from, std::min(packed.rows(), std::ssize(products) - from));
+      packed.setZero();
+      for (Index l = 0; l < std::ssize(batch); ++l) {
+        for (Index i = 0; i < rows_; ++i) packed(l, i) = batch[l].v[i];
+      }
+      for_each_block([&](Indices part) {
+        for (const Index j : part) {
+          Across sums = Across::Zero();
+          for (Entry a(sparse_, j); a; ++a) sums += a.value() * Across::Map(&packed(0, a.index()));
+          for (Index l = 0; l < std::ssize(batch); ++l) batch[l].out[j] += sums[l];
+        }
+      });
     }
   }
 
-  /// out = A(rows, all)' A(rows, last out.cols() of all).
-  void gram(Indices rows, Indices all, MatrixRef<T> out) const {
-    out.setZero();
-    if (dense()) {
-      add_dense_gram(rows, all, out);
-    } else {
-      add_sparse_gram(rows, all, out);
+  /// The most columns that are worth a Gram matrix.
+  [[nodiscard]] Index gram_limit() const {
+    const Index root = std::lround(std::sqrt(static_cast<double>(entries())));
+    return std::min(columns(), std::max<Index>(768, root));
+  }
+
+  /// Adds `factor` times the mean of a a' over some rows, where a holds the listed columns, to the
+  /// upper triangle of `gram` from column `first` on.
+  void add_gram(const RowSet<T>& rows, T factor, Indices columns, Index first, Matrix<T>& gram,
+                MatrixBuffer<T>& work) const {
+    if (first == std::ssize(columns)) return;
+    if (!dense()) return add_sparse_gram(rows, factor, columns, first, gram, work);
+    constexpr Index panel = 40;
+    for (const Stretch& stretch : rows.stretches) {
+      const auto part = [&](Index k) { return &dense_(stretch.first, columns[k]); };
+      const auto weights = Vector<T>::Map(&rows.weights[stretch.first], stretch.size());
+      for (Index from = first; from < std::ssize(columns); from += panel) {
+        auto weighted = work.reshape(stretch.size(), std::min(panel, std::ssize(columns) - from));
+        for (Index l = 0; l < weighted.cols(); ++l) {
+          weighted.col(l) =
+              factor * weights.cwiseProduct(Vector<T>::Map(part(from + l), stretch.size()));
+        }
+        inner_products<T>(
+            stretch.size(), from + weighted.cols(), part, [&](Index) { return weighted.cols(); },
+            [&](Index l) { return &weighted(0, l); },
+            [&](Index k, Index l, T sum) {
+              if (k <= from + l) gram(k, from + l) += sum;
+            });
+      }
     }
-    auto square = out.bottomRows(out.cols());
-    for (Index j = 1; j < out.cols(); ++j)
-      square.col(j).head(j) = square.row(j).head(j).transpose();
   }
 
  private:
-  Design(Vector<T> response, Groups groups, bool intercept)
-      : groups_(std::move(groups)),
-        group_of_(columns()),
-        intercept_(intercept),
-        response_(std::move(response)),
-        offsets_(Vector<T>::Zero(columns())),
-        response_offset_(centre(response_)) {
-    for (Index m = 0; m < groups_.count(); ++m) {
-      std::fill_n(group_of_.begin() + groups_.start(m), groups_.size(m), m);
-    }
-  }
+  using Entry = typename Eigen::SparseMatrix<T>::InnerIterator;
+  using RowEntry = typename SparseRows<T>::InnerIterator;
 
   [[nodiscard]] bool dense() const { return dense_.size() > 0; }
 
   /// Subtracts the mean and returns it. A constant becomes exactly zero.
-  T centre(Ref<T> v) const {
+  T centre(T* column) const {
     if (!intercept_) return 0;
+    auto v = Vector<T>::Map(column, rows_).array();
     const T first = v[0];
-    v.array() -= first;
-    const T rest = v.mean();
-    v.array() -= rest;
+    const T rest = (v - first).mean();
+    v = (v - first) - rest;
     return first + rest;
   }
 
-  void arrange_dense() {
-    const auto& order = groups_.order();
-    if (!std::is_sorted(order.begin(), order.end())) {
-      Matrix<T> ordered(rows(), columns());
-      for (Index j = 0; j < columns(); ++j) ordered.col(j) = dense_.col(order[j]);
-      dense_.swap(ordered);
+  void store(const SparseRows<T>& features, Indices rows, Indices sources) {
+    std::vector<Index> place(features.cols());
+    for (Index j = 0; j < columns(); ++j) place[sources[j]] = j;
+    const auto for_each_entry = [&](const auto& visit) {
+      for (Index i = 0; i < rows_; ++i) {
+        for (RowEntry a(features, rows[i]); a; ++a) visit(i, place[a.index()], a.value());
+      }
+    };
+    if (4 * features.nonZeros() >= features.rows() * columns()) {
+      dense_.setZero(height(), columns());
+      for_each_entry([&](Index i, Index j, T value) { dense_(i, j) = value; });
+      for (Index j = 0; j < columns(); ++j) offsets_[j] = centre(&dense_(0, j));
+      return;
     }
-    for (Index j = 0; j < columns(); ++j) offsets_[j] = centre(dense_.col(j));
-  }
-
-  void arrange_sparse(const Sparse& features) {
-    sparse_.resize(rows(), columns());
-    sparse_.reserve(features.nonZeros());
-    Vector<T> full(rows());
+    std::vector<Index> next(columns());
+    for_each_entry([&](Index, Index j, T) { ++next[j]; });
+    sparse_.resize(rows_, columns());
+    int* const starts = sparse_.outerIndexPtr();
     for (Index j = 0; j < columns(); ++j) {
-      sparse_.startVec(j);
-      const Index source = groups_.order()[j];
-      if (intercept_ && 2 * features.col(source).nonZeros() > rows()) {
-        full = features.col(source);
-        offsets_[j] = centre(full);
-        for (Index i = 0; i < rows(); ++i) sparse_.insertBack(i, j) = full[i];
-        continue;
-      }
-      for (typename Sparse::InnerIterator entry(features, source); entry; ++entry) {
-        sparse_.insertBack(entry.row(), j) = entry.value();
-      }
+      const bool filled = intercept_ && 2 * next[j] > rows_;
+      starts[j + 1] = starts[j] + static_cast<int>(filled ? rows_ : next[j]);
+      next[j] = starts[j];
     }
-    sparse_.finalize();
+    const auto full = [&](Index j) { return starts[j + 1] - starts[j] == rows_; };
+    sparse_.resizeNonZeros(starts[columns()]);
+    int* const indices = sparse_.innerIndexPtr();
+    T* const values = sparse_.valuePtr();
+    std::fill_n(values, starts[columns()], 0);
+    for_each_entry([&](Index i, Index j, T value) {
+      const Index k = full(j) ? starts[j] + i : next[j]++;
+      indices[k] = static_cast<int>(i);
+      values[k] = value;
+    });
+    for (Index j = 0; j < columns(); ++j) {
+      if (!full(j)) continue;
+      std::iota(indices + starts[j], indices + starts[j + 1], 0);
+      offsets_[j] = centre(values + starts[j]);
+    }
     by_rows_ = sparse_;
   }
 
-  /// Both write only the lower triangle of the square block at the bottom.
-  void add_dense_gram(Indices rows, Indices all, MatrixRef<T> out) const {
-    constexpr Index chunk = 256;
-    const Index added = out.cols();
-    const Index kept = out.rows() - added;
-    Matrix<T> block;
-    for (Index first = 0; first < std::ssize(rows); first += chunk) {
-      block.resize(std::min(chunk, std::ssize(rows) - first), out.rows());
-      for (Index k = 0; k < block.cols(); ++k) {
-        for (Index i = 0; i < block.rows(); ++i) block(i, k) = dense_(rows[first + i], all[k]);
+  void add_sparse_gram(const RowSet<T>& rows, T factor, Indices columns, Index first,
+                       Matrix<T>& gram, MatrixBuffer<T>& work) const {
+    // Summing for every column, wanted or not, is cheaper than asking.
+    T* const sums = work.reshape(sparse_.cols(), 1).setZero().data();
+    for (Index l = first; l < std::ssize(columns); ++l) {
+      for (Index k = 0; k <= l; ++k) sums[columns[k]] = 0;
+      for (Entry b(sparse_, columns[l]); b; ++b) {
+        const T weighted = rows.weights[b.index()] * b.value();
+        if (weighted == 0) continue;
+        for (RowEntry a(by_rows_, b.index()); a; ++a) sums[a.index()] += weighted * a.value();
       }
-      out.topRows(kept).noalias() += block.leftCols(kept).transpose() * block.rightCols(added);
-      add_inner_products<T>(out.bottomRows(added), 1, block.rightCols(added));
+      for (Index k = 0; k <= l; ++k) gram(k, l) += factor * sums[columns[k]];
     }
   }
-
-  void add_sparse_gram(Indices rows, Indices all, MatrixRef<T> out) const {
-    const Index kept = out.rows() - out.cols();
-    std::vector<Index> place(columns(), -1);
-    for (Index k = 0; k < out.rows(); ++k) place[all[k]] = k;
-    std::vector<std::pair<Index, T>> row;
-    for (const Index i : rows) {
-      row.clear();
-      for (typename ByRows::InnerIterator entry(by_rows_, i); entry; ++entry) {
-        if (place[entry.col()] >= 0) row.emplace_back(place[entry.col()], entry.value());
-      }
-      for (const auto& [k, factor] : row) {
-        if (k < kept) continue;
-        for (const auto& [l, value] : row) out(l, k - kept) += factor * value;
-      }
-    }
-  }
-
-  using ByRows = Eigen::SparseMatrix<T, Eigen::RowMajor>;
 
   Groups groups_;
   std::vector<Index> group_of_;
+  Index rows_;
   bool intercept_;
   Vector<T> response_, offsets_;
-  T response_offset_;
+  T response_offset_ = 0;
   Matrix<T> dense_;
-  Sparse sparse_;
-  ByRows by_rows_;
+  Eigen::SparseMatrix<T> sparse_;
+  SparseRows<T> by_rows_;
 };
 
 }  // namespace bilevel::detail

@@ -10,8 +10,7 @@
 #include "bilevel/problem/problem.hpp"
 #include "bilevel/sets/box.hpp"
 
-namespace bilevel {
-namespace detail {
+namespace bilevel::detail {
 
 /// The lasso's lower level in completely convex form: f = training error / x + unit |y|_1, a square
 /// over a linear function. Its solution is the lasso's at lambda = unit * x.
@@ -79,7 +78,7 @@ class PerspectiveBackEnd {
   /// Returns the training error.
   T fit(const PerspectiveLoss<T>& f, T x, T validation_weight, Ref<T> betas) {
     penalties_[penalties_.size() - 1] = f.unit * x;
-    fitted_ = f.folds->fit({1, validation_weight}, penalties_, T(1e-9), betas);
+    fitted_ = f.folds->fit(penalties_, T(1e-9), betas, validation_weight);
     return f.folds->error(f.folds->training, betas);
   }
 
@@ -87,10 +86,6 @@ class PerspectiveBackEnd {
   Vector<T> penalties_, betas_;
   bool fitted_ = false;
 };
-
-}  // namespace detail
-
-namespace detail {
 
 /// Improves the l1 penalty of the search's best model by iP-DCA.
 template <Real T>
@@ -113,5 +108,4 @@ Status search_perspective(Search<T>& search, T tolerance) {
                     std::numeric_limits<Index>::max());
 }
 
-}  // namespace detail
-}  // namespace bilevel
+}  // namespace bilevel::detail

@@ -21,10 +21,12 @@ template <Real T>
 class RadiusFit {
  public:
   /// `floor` has an entry for each radius; the penalties after those stay as they are. A group of
-  /// radius zero gets a penalty at least `margin` above the least that holds it there.
-  RadiusFit(CrossValidation<T>& folds, Vector<T> floor, T margin = 0)
+  /// radius zero gets a penalty at least `margin` above the least that holds it there. `accuracy`
+  /// is the tolerance of each fit.
+  RadiusFit(CrossValidation<T>& folds, Vector<T> floor, T margin, T accuracy)
       : folds_(&folds),
         margin_(margin),
+        accuracy_(accuracy),
         floor_(std::move(floor)),
         norms_(count()),
         excess_(count()),
@@ -52,7 +54,10 @@ class RadiusFit {
       value += newton_direction(radii);
       const T slope = excess_.dot(step_);
       if (k == 0) gap = std::max(gap, share * slope);
+      const T before = value;
       if (!(slope > gap) || !ascend(radii, value, betas)) break;
+      // A quadratic would gain half the slope, and then have nothing left.
+      if (share > 0 && value - before > T(0.3) * slope) break;
     }
     // A zero radius has many multipliers. Keeping the last one, if it holds the group at zero,
     // lets the group return only when the validation rows clearly ask for it.
@@ -65,29 +70,28 @@ class RadiusFit {
   }
 
  private:
-  static constexpr T fit_tolerance = T(1e-6);
-
   [[nodiscard]] Index count() const { return floor_.size(); }
   [[nodiscard]] Index groups() const { return folds_->groups().count(); }
 
   /// The dual value at the trial penalties.
   T evaluate(ConstRef<T> radii, Ref<T> betas) {
-    fitted_ = folds_->fit(folds_->training, trial_, fit_tolerance, betas);
+    fitted_ = folds_->fit(trial_, accuracy_, betas);
     folds_->norms(betas, norms_);
     excess_ = norms_ - radii;
     T value = folds_->error(folds_->training, betas) + floor_.dot(radii);
     for (Index m = 0; m < count(); ++m) {
       if (trial_[m] < infinity<T>) value += trial_[m] * excess_[m];
     }
-    folds_->for_each_fold([&](Index t, PenalisedFit<T>& fit) {
-      fit.hessian().factor(fit.loss(), folds_->part(betas, t), trial_);
-    });
     return value;
   }
 
   /// Solves (J' H^-1 J) step = P - r in the penalties that are free to move, where J is the
   /// gradient of P on the support. Returns the dual's gain from moves that change no coefficient.
   T newton_direction(ConstRef<T> radii) {
+    folds_->for_each_fold([&](Index /*t*/, PenalisedFit<T>& fit) {
+      fit.hessian().measure(fit.working_loss(), trial_);
+      fit.hessian().factor(fit.working_loss());
+    });
     estimate_diagonal();
     for (Index m = 0; m < count(); ++m) {
       const bool held = trial_[m] <= floor_[m] && excess_[m] <= 0;
@@ -95,7 +99,7 @@ class RadiusFit {
     }
     const auto multiply = [&](ConstRef<T> in, Ref<T> out) { multiply_dual_hessian(in, out); };
     // Without factors, each product is an iterative solve of its own.
-    const Index limit = folds_->fold(0).loss().has_gram() ? 50 : 5;
+    const Index limit = folds_->fold(0).working_loss().has_hessian() ? 50 : 5;
     for (int pass = 0; pass < 3; ++pass) {
       step_ = excess_;
       iteration_.solve(multiply, inverse_diagonal_, T(0.02), limit, step_);
@@ -122,9 +126,9 @@ class RadiusFit {
       for (const auto& block : hessian.blocks()) {
         T radial = 0;
         T l1_slope = 0;
-        for (Index k = block.start; k < block.start + block.size; ++k) {
-          const T u = hessian.unit()[k];
-          radial += u * u * folds_->fold(t).loss().curvature(hessian.support()[k]);
+        for (Index k = block.first; k < block.last; ++k) {
+          const T u = hessian.unit(k);
+          radial += u * u * folds_->fold(t).working_loss().curvature(hessian.support()[k]);
           l1_slope += std::abs(u);
         }
         inverse_diagonal_[block.group] += 1 / radial;
@@ -139,18 +143,18 @@ class RadiusFit {
     const T l1 = has_l1 ? in[groups()] : 0;
     images_.setZero();
     folds_->for_each_fold([&](Index t, PenalisedFit<T>& fit) {
-      const auto unit = fit.hessian().unit();
-      Ref<T> v = supports_.col(t).head(unit.size());
+      const auto unit = [&](Index k) { return fit.hessian().unit(k); };
+      Ref<T> v = supports_.col(t).head(fit.hessian().size());
       for (const auto& block : fit.hessian().blocks()) {
-        for (Index k = block.start; k < block.start + block.size; ++k) {
-          v[k] = in[block.group] * unit[k] + (unit[k] > 0 ? l1 : -l1);
+        for (Index k = block.first; k < block.last; ++k) {
+          v[k] = in[block.group] * unit(k) + (unit(k) > 0 ? l1 : -l1);
         }
       }
-      fit.hessian().solve(fit.loss(), T(1e-2), v);
+      fit.hessian().solve(fit.working_loss(), T(1e-2), v);
       for (const auto& block : fit.hessian().blocks()) {
-        for (Index k = block.start; k < block.start + block.size; ++k) {
-          images_(block.group, t) += unit[k] * v[k];
-          if (has_l1) images_(groups(), t) += unit[k] > 0 ? v[k] : -v[k];
+        for (Index k = block.first; k < block.last; ++k) {
+          images_(block.group, t) += unit(k) * v[k];
+          if (has_l1) images_(groups(), t) += unit(k) > 0 ? v[k] : -v[k];
         }
       }
     });
@@ -181,7 +185,7 @@ class RadiusFit {
   }
 
   CrossValidation<T>* folds_;
-  T margin_;
+  T margin_, accuracy_;
   Vector<T> floor_, trial_, base_;
   Vector<T> norms_, excess_, step_, inverse_diagonal_;
   Matrix<T> images_, supports_;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bilevel/data/dataset.hpp"
-#include "bilevel/data/used_columns.hpp"
+#include "bilevel/data/folds.hpp"
 #include "bilevel/models/algebra/row_store.hpp"
 #include "bilevel/models/groups.hpp"
 #include "bilevel/models/regression/design.hpp"
@@ -17,36 +17,37 @@ namespace bilevel::detail {
 template <Real T>
 using Precise = std::common_type_t<T, double>;
 
-/// The user's data, checked and without its all-zero columns, and the way back to the user's
-/// numbering. Hashed features are mostly such columns.
+/// The user's data and folds, checked, and the way back to the user's numbering. Columns of zeros,
+/// which most hashed features are, and rows that no fold names are left out.
 template <Real T>
 class RegressionData {
   using W = Precise<T>;
 
  public:
-  template <FeatureMatrix Features>
+  template <FeatureMatrix Features, class Options>
   RegressionData(const Features& features, ConstRef<T> response, const Groups& groups,
-                 bool intercept)
+                 const Options& options)
       : width_(features.cols()), group_count_(groups.count()) {
     check_data(features, response);
     require(groups.features() == width_, "the groups cover ", groups.features(),
             " features, but features has ", width_, " columns");
     require_moderate("response", max_abs(response));
-    if constexpr (SparseFeatures<Features>) {
-      SparseRows<W> rows = nonzero_rows<W>(features);
-      kept_ = UsedColumns(rows).kept();
-      require_moderate("features", max_abs(rows.coeffs().matrix()));
-      design_.emplace(Eigen::SparseMatrix<W>(rows), response.template cast<W>(), narrow(groups),
-                      intercept);
-    } else {
-      Matrix<W> columns = features.template cast<W>();
-      require_moderate("features", max_abs(columns));
-      drop_zero_columns(columns);
-      design_.emplace(std::move(columns), response.template cast<W>(), narrow(groups), intercept);
-    }
+    splits_ = make_splits(options, features.rows());
+    const std::vector<Index> rows = gather_folds(features.rows());
+    const auto stored = [&] {
+      if constexpr (SparseFeatures<Features>) {
+        return nonzero_rows<W>(features);
+      } else {
+        return Eigen::Ref<const Matrix<T>>(features);
+      }
+    }();
+    find_used_columns(stored);
+    design_.emplace(stored, response, rows, kept_, narrow(groups), options.intercept);
   }
 
   [[nodiscard]] const Design<W>& design() const { return *design_; }
+  /// Of the design's rows.
+  [[nodiscard]] const std::vector<Split>& splits() const { return splits_; }
 
   [[nodiscard]] Vector<T> user_coefficients(const Vector<W>& beta) const {
     Vector<T> all = Vector<T>::Zero(width_);
@@ -73,14 +74,38 @@ class RegressionData {
             name, " is ", largest, ", but must lie between 1e-40 and 1e40: change its units");
   }
 
-  void drop_zero_columns(Matrix<W>& columns) {
+  /// Returns the named rows with each fold's validation rows together, and renumbers the splits.
+  std::vector<Index> gather_folds(Index count) {
+    std::vector<Index> rows;
+    std::vector<Index> place(count, -1);
+    for (const auto side : {&Split::validation, &Split::train}) {
+      for (Split& split : splits_) {
+        for (Index& row : split.*side) {
+          if (place[row] < 0) {
+            place[row] = std::ssize(rows);
+            rows.push_back(row);
+          }
+          row = place[row];
+        }
+      }
+    }
+    return rows;
+  }
+
+  template <FeatureMatrix Features>
+  void find_used_columns(const Features& features) {
+    Vector<W> largest = Vector<W>::Zero(width_);
+    if constexpr (SparseFeatures<Features>) {
+      for_each_entry(features,
+                     [&](Index, Index j, W a) { largest[j] = std::max(largest[j], std::abs(a)); });
+    } else {
+      for (Index j = 0; j < width_; ++j) largest[j] = max_abs(features.col(j));
+    }
+    require_moderate("features", max_abs(largest));
     for (Index j = 0; j < width_; ++j) {
-      if (columns.col(j).isZero(0)) continue;
-      if (std::ssize(kept_) < j) columns.col(std::ssize(kept_)) = columns.col(j);
-      kept_.push_back(j);
+      if (largest[j] > 0) kept_.push_back(j);
     }
     if (kept_.empty()) kept_.push_back(0);
-    columns.conservativeResize(Eigen::NoChange, std::ssize(kept_));
   }
 
   /// The groups of the kept columns.
@@ -100,6 +125,7 @@ class RegressionData {
 
   Index width_, group_count_;
   std::vector<Index> kept_, kept_groups_;
+  std::vector<Split> splits_;
   std::optional<Design<W>> design_;
 };
 

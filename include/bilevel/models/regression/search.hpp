@@ -68,7 +68,7 @@ class Search {
     best_ = std::move(candidate);
     const Deadline deadline = folds_->deadline();
     folds_->set_deadline({});
-    const bool solved = folds_->fit(folds_->training, best_.penalties, exact, best_.betas);
+    const bool solved = folds_->fit(best_.penalties, exact, best_.betas);
     folds_->set_deadline(deadline);
     best_.error = folds_->error(folds_->validation, best_.betas);
     return solved;

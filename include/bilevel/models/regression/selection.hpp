@@ -24,9 +24,9 @@ class Selection {
   Selection(const RegressionData<T>& data, const Options& options, const Monitor<T>& monitor)
       : data_(&data),
         monitor_(&monitor),
-        splits_(make_splits(options, data.design().rows())),
-        folds_(data.design(), splits_, options.threads),
+        folds_(data.design(), data.splits(), options.threads),
         search_(folds_, [this](const Progress<W>& progress) { return check(progress); }) {
+    folds_.form_whole_grams();
     folds_.set_deadline(monitor.deadline());
   }
   Selection(const Selection&) = delete;
@@ -59,9 +59,9 @@ class Selection {
     if (folds_.folds() == 1) {
       write_fit(folds_.fold(0).loss(), beta, model);
     } else {
-      PenalisedFit<W> whole = whole_fit();
-      solved &= whole.solve(search_.best().penalties, search_.exact, beta);
-      write_fit(whole.loss(), beta, model);
+      CrossValidation<W> whole = folds_.whole();
+      solved &= whole.fit(search_.best().penalties, search_.exact, beta);
+      write_fit(whole.fold(0).loss(), beta, model);
     }
     describe_end(status, solved, model);
     model.iterations = search_.iterations();
@@ -94,21 +94,6 @@ class Selection {
     return sum / static_cast<W>(folds_.folds());
   }
 
-  /// The fit on every row that a split names.
-  PenalisedFit<W> whole_fit() const {
-    std::vector<bool> named(folds_.design().rows());
-    for (const Split& split : splits_) {
-      for (const Index row : split.train) named[row] = true;
-      for (const Index row : split.validation) named[row] = true;
-    }
-    std::vector<Index> rows = row_range(0, folds_.design().rows());
-    std::erase_if(rows, [&](Index row) { return !named[row]; });
-    FoldLoss<W> loss(folds_.design(), std::move(rows), {});
-    const Matrix<W>& sums = folds_.whole_gram();
-    if (sums.size() > 0) loss.adopt(sums, Matrix<W>::Zero(sums.rows(), sums.cols()));
-    return PenalisedFit<W>(std::move(loss));
-  }
-
   void write_fit(const FoldLoss<W>& loss, const Vector<W>& beta, LinearModel<T>& model) const {
     model.coefficients = data_->user_coefficients(beta);
     model.intercept = static_cast<T>(loss.intercept(beta));
@@ -128,7 +113,6 @@ class Selection {
 
   const RegressionData<T>* data_;
   const Monitor<T>* monitor_;
-  std::vector<Split> splits_;
   CrossValidation<W> folds_;
   Search<W> search_;
 };

@@ -50,6 +50,8 @@ class StartSearch {
     const T null_error = training_error_;
     Vector<T> slope = Vector<T>::Zero(folds_->size());
     Vector<T> last_betas;
+    const T clear_rise =
+        1 + std::min(T(0.25), 4 / std::sqrt(static_cast<T>(folds_->validation_rows())));
     for (T strength = largest, step = ratio; strength > T(1e-15) * largest;) {
       const T last_training = training_error_;
       const T last_error = current_.error;
@@ -65,12 +67,15 @@ class StartSearch {
 
       const bool exact = training_error_ <= T(1e-20) * null_error;
       if (exact || interpolates_ || folds_->deadline().passed()) break;
-      const bool overfits = current_.error > T(1.25) * best_.error && strength < best_strength_ / 5;
+      const bool overfits =
+          current_.error > clear_rise * best_.error && strength < best_strength_ / 5;
       const bool settled =
           last_training - training_error_ <= T(1e-5) * std::log(step) * training_error_;
       if ((overfits || settled) && !small_columns_wait(strength)) break;
       const bool steep = last_error > std::sqrt(step) * current_.error;
-      step = steep || current_.error > T(1.1) * best_.error ? std::max(ratio, T(1.4)) : ratio;
+      const bool leaving = current_.error > last_error && strength < best_strength_ / T(1.5);
+      step = steep || leaving || current_.error > T(1.1) * best_.error ? std::max(ratio, T(1.4))
+                                                                       : ratio;
     }
   }
 
@@ -87,8 +92,10 @@ class StartSearch {
  private:
   T visit(T strength, T group_share) {
     current_.penalties << (group_share * strength) * weights_, (1 - group_share) * strength;
-    const bool fitted =
-        folds_->fit(folds_->training, current_.penalties, tolerance_, current_.betas);
+    // Far above the best error, a rough fit shows that as well as an exact one.
+    const T excess = std::min(current_.error / best_.error - 1, T(0.2));
+    const T tolerance = excess > 0 ? std::max(tolerance_, excess / 50) : tolerance_;
+    const bool fitted = folds_->fit(current_.penalties, tolerance, current_.betas);
     current_.error = fitted ? folds_->error(folds_->validation, current_.betas) : infinity<T>;
     training_error_ = folds_->error(folds_->training, current_.betas);
     interpolates_ = training_error_ < closest_fit_ * current_.error &&
@@ -121,10 +128,10 @@ class StartSearch {
   /// correlation with the residual is beyond what chance gives.
   bool small_columns_wait(T strength) {
     PenalisedFit<T>& fit = folds_->fold(0);
-    const T rows = static_cast<T>(fit.loss().train_count());
+    const T rows = static_cast<T>(fit.loss().rows(0).count);
     const T chance = 2 * std::log(T(2 * folds_->features())) / rows;
     for (Index j = 0; j < folds_->features(); ++j) {
-      const T curvature = fit.loss().curvature(j);
+      const T curvature = fit.loss().variances()[j];
       const T slope = std::min(std::abs(fit.gradient()[j]), strength);
       if (curvature > 0 &&
           slope * slope > 2 * std::min(chance, T(0.25)) * training_error_ * curvature) {
