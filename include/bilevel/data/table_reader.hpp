@@ -39,6 +39,11 @@ class CellReader {
     require(!mark || *mark == '.' || *mark == ',', "decimal_mark must be '.' or ','");
   }
 
+  /// Whether a cell that reads as this bare number has nothing more to be checked.
+  [[nodiscard]] bool accepts(std::string_view cell, double number) const {
+    return fits_in<T>(number) && ((settled_ && mark_ == '.') || std::ranges::count(cell, '.') == 0);
+  }
+
   template <class Fail>
   T read(std::string_view cell, const Place& place, const Fail& fail) {
     const auto mark = std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
@@ -198,6 +203,10 @@ DenseDataset<T> parse_table(std::string_view contents, const TableOptions& optio
 
   detail::CellReader<T> reader(options.decimal_mark, shape.delimiter);
   std::vector<T> values;
+  // Blank lines are no rows, but a row has a byte for each column.
+  std::size_t lines = 1;
+  for (std::size_t at = 0; (at = contents.find('\n', at)) != std::string_view::npos; ++at) ++lines;
+  values.reserve(std::min(lines, contents.size() / width) * columns.size());
   while (rows.next()) {
     const auto& cells = rows.cells();
     if (cells.size() > width || rows.written() < width) {
@@ -206,6 +215,10 @@ DenseDataset<T> parse_table(std::string_view contents, const TableOptions& optio
                         ", but the table has ", width, " columns");
     }
     for (const std::size_t k : columns) {
+      if (k < cells.size() && reader.accepts(cells[k], rows.number(k))) {
+        values.push_back(static_cast<T>(rows.number(k)));
+        continue;
+      }
       const auto fail = [&](const std::string& cause) {
         const bool text_on_top = values.size() < columns.size() && cause.ends_with("a number");
         const char* remedy = names.empty()
@@ -223,7 +236,12 @@ DenseDataset<T> parse_table(std::string_view contents, const TableOptions& optio
 
   const Index kept = std::ssize(columns);
   const auto table = Matrix<T>::Map(values.data(), kept, std::ssize(values) / kept).transpose();
-  DenseDataset<T> data{table.rightCols(kept - 1), table.col(0)};
+  DenseDataset<T> data{Matrix<T>(table.rows(), kept - 1), table.col(0)};
+  constexpr Index band = 64;  // Rows that are transposed within the cache.
+  for (Index i = 0; i < table.rows(); i += band) {
+    const Index count = std::min(band, table.rows() - i);
+    data.features.middleRows(i, count) = table.block(i, 1, count, kept - 1);
+  }
   if (!names.empty()) {
     data.response_name = names[columns.front()];
     for (std::size_t k = 1; k < columns.size(); ++k) {

@@ -25,10 +25,11 @@ class TableRows {
     while (!cursor_.at_end()) {
       place_ = cursor_.place();
       cells_.clear();
+      numbers_.clear();
       skip_padding();
       if (!at_comment()) {
         do {
-          cells_.push_back(take_cell());
+          add_cell();
         } while (cursor_.skip({&delimiter_, 1}));
       }
       cursor_.next_line();
@@ -41,6 +42,8 @@ class TableRows {
 
   /// Up to the last that is not empty; without quotes or padding.
   [[nodiscard]] const std::vector<std::string_view>& cells() const { return cells_; }
+  /// The value of a cell that is a bare number, and NaN for any other.
+  [[nodiscard]] double number(std::size_t k) const { return numbers_[k]; }
   /// The count of cells, with the empty ones at the end.
   [[nodiscard]] std::size_t written() const { return written_; }
   [[nodiscard]] const Place& place() const { return place_; }
@@ -60,6 +63,14 @@ class TableRows {
     const std::size_t after_hashes = std::min(rest.find_first_not_of('#'), rest.size());
     return !rest.substr(after_hashes).starts_with(delimiter_) &&
            std::ranges::none_of(errors, [&](const char* error) { return rest.starts_with(error); });
+  }
+
+  void add_cell() {
+    const char* const start = cursor_.rest().data();
+    const double number = cursor_.take_number([&](char c) { return c == delimiter_; });
+    numbers_.push_back(number);
+    if (std::isnan(number)) return cells_.push_back(take_cell());
+    cells_.emplace_back(start, cursor_.rest().data());
   }
 
   /// A cell whose quotes don't enclose all of it is kept as written, and so is not a number.
@@ -91,6 +102,7 @@ class TableRows {
   Place place_;
   char delimiter_;
   std::vector<std::string_view> cells_;
+  std::vector<double> numbers_;
   std::size_t written_ = 0;
 };
 
@@ -106,7 +118,8 @@ inline Index count_values(const std::vector<std::string_view>& cells) {
   static constexpr std::array<std::string_view, 7> missing{"NA",   "N/A",  "#N/A", "null",
                                                            "NULL", "None", "?"};
   return std::ranges::count_if(cells, [](std::string_view cell) {
-    return to_number(with_decimal_point(cell)) || std::ranges::count(missing, cell) > 0;
+    return to_number(cell) || to_number(with_decimal_point(cell)) ||
+           std::ranges::count(missing, cell) > 0;
   });
 }
 

@@ -50,6 +50,15 @@ inline std::string printable(std::string_view piece) {
 
 inline std::string excerpt(std::string_view piece) { return text("'", printable(piece), "'"); }
 
+/// 0 for a pipe.
+inline std::size_t bytes_left(std::FILE* file) {
+  const long here = std::ftell(file);
+  if (here < 0 || std::fseek(file, 0, SEEK_END) != 0) return 0;
+  const long end = std::ftell(file);
+  return std::fseek(file, here, SEEK_SET) == 0 && end > here ? static_cast<std::size_t>(end - here)
+                                                             : 0;
+}
+
 /// All of a file or pipe.
 inline std::string read_bytes(const std::string& path) {
   const auto close = [](std::FILE* open) { static_cast<void>(std::fclose(open)); };
@@ -63,6 +72,7 @@ inline std::string read_bytes(const std::string& path) {
     bytes += part;
     // No reader accepts a zero byte, so what follows one is not worth its memory.
     if (count < block.size() || part.find('\0') != std::string_view::npos) return bytes;
+    if (bytes.size() == block.size()) bytes.reserve(bytes.size() + bytes_left(file.get()));
   }
   Place{path}.fail("cannot be read: ", std::generic_category().message(errno));
 }
@@ -109,6 +119,20 @@ class TextCursor {
     return taken;
   }
 
+  /// Takes a finite number, if one comes next and reaches to a character that `stop` accepts or to
+  /// the end of the line. Otherwise takes nothing and returns NaN. It spares most of a file from
+  /// being scanned twice.
+  template <std::predicate<char> Stop>
+  double take_number(const Stop& stop) {
+    const char* const last = rest_.data() + rest_.size();
+    double value = 0;
+    const auto [end, error] = std::from_chars(rest_.data(), last, value);
+    const bool whole = end == last || stop(*end) || is_line_end(*end);
+    if (error != std::errc() || !whole || !std::isfinite(value)) return not_a_number<double>;
+    rest_ = {end, last};
+    return value;
+  }
+
   void next_line() {
     take_until([](char) { return false; });
     skip("\r");
@@ -146,13 +170,16 @@ std::optional<Number> to_number(std::string_view token) {
   return value;
 }
 
+template <Real T>
+bool fits_in(double value) {
+  return std::abs(value) <= static_cast<double>(std::numeric_limits<T>::max());
+}
+
 /// `token` as a finite T. Otherwise calls `fail`, which throws, with the cause.
 template <Real T, class Fail>
 T to_finite(std::string_view token, const Fail& fail) {
   const std::optional<double> value = to_number(token);
-  if (value && std::abs(*value) <= static_cast<double>(std::numeric_limits<T>::max())) [[likely]] {
-    return static_cast<T>(*value);
-  }
+  if (value && fits_in<T>(*value)) return static_cast<T>(*value);
   if (token.empty()) {
     fail(std::string("is empty"));
   } else if (!value) {
