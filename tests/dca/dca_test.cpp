@@ -83,6 +83,27 @@ TEST_CASE("DCA's objective never rises") {
   }
 }
 
+TEST_CASE("DCA finds a double well's minimum in any units") {
+  const auto in_units = [](const Convex& convex, const Vec& unit) {
+    return Convex{[=](In z, Out dz) {
+      const double value = convex.function(z.cwiseQuotient(unit), dz);
+      dz.array() /= unit.array();
+      return value;
+    }};
+  };
+  for (const Vec& unit : {vec({1e-6, 1e-6}), vec({1e6, 1e6}), vec({1e-3, 1e3}), vec({1, 1e-5})}) {
+    const auto program = in_box(in_units(quartic(), unit), in_units(square(vec({0, 0}), 2), unit),
+                                2, bilevel::infinity<double>);
+    for (const Vec& start : {Vec(3 * unit), vec({1, 1})}) {
+      for (const auto& result :
+           {bilevel::Dca(program).solve(start), bilevel::IpDca(program).solve(start)}) {
+        REQUIRE(result.converged());
+        CHECK((result.x.cwiseQuotient(unit).array().abs() - 1).matrix().norm() < 1e-3);
+      }
+    }
+  }
+}
+
 TEST_CASE("A step of DCA minimises g less the linearisation of h") {
   bilevel::Dca dca(in_box(quartic(), square(vec({0}), 2), 1));
   dca.start(vec({8}));

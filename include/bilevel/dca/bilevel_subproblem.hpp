@@ -23,6 +23,19 @@ class BilevelSubproblem final : public ProximalSubproblem<typename Problem::Scal
     part_.resize(x_size + y_size);
   }
 
+  /// Linearises F2 at the centre; false if it is not finite there.
+  bool linearise_subtracted() {
+    if constexpr (Problem::has_subtracted_objective) {
+      Vector<T>& slope = this->terms().objective_slope;
+      Ref<T> dx = slope.head(x_size_);
+      Ref<T> dy = slope.tail(y_size_);
+      problem_->subtracted_objective().gradient(View(this->centre().head(x_size_)),
+                                                View(this->centre().tail(y_size_)), dx, dy);
+      return detail::all_finite(slope);
+    }
+    return true;
+  }
+
   /// Switches off G and the penalty.
   void keep_lower_rows_only() { lower_rows_only_ = true; }
 
@@ -86,7 +99,8 @@ class BilevelSubproblem final : public ProximalSubproblem<typename Problem::Scal
     problem_->upper_objective().gradient(View(z.head(x_size_)), View(z.tail(y_size_)), dx, dy);
   }
 
-  void add_convex_rows_gradient(ConstRef<T> z, ConstRef<T> weights, Ref<T> sum) const override {
+  void add_convex_rows_gradient(ConstRef<T> z, ConstRef<T> weights, T g1_weight,
+                                Ref<T> sum) const override {
     const View x = z.head(x_size_);
     const View y = z.tail(y_size_);
     Ref<T> dx = part_.head(x_size_);
@@ -104,10 +118,10 @@ class BilevelSubproblem final : public ProximalSubproblem<typename Problem::Scal
     add(problem_->lower_inequalities());
     add(problem_->lower_equalities());
     add(problem_->upper_inequalities());
-    if (weights[first] == 0) return;
+    if (g1_weight == 0) return;
     problem_->lower_objective().gradient(x, y, dx, dy);
     if (convexification_ > 0) dx += convexification_ * x_offset(x);
-    sum += weights[first] * part_;
+    sum += g1_weight * part_;
   }
 
   const Problem* problem_;

@@ -56,12 +56,13 @@ class DcSubproblem final : public ProximalSubproblem<typename Program::Scalar> {
     program_->g0().gradient(z, out);
   }
 
-  void add_convex_rows_gradient(ConstRef<T> z, ConstRef<T> weights,
+  void add_convex_rows_gradient(ConstRef<T> z, ConstRef<T> /*weights*/,
+                                [[maybe_unused]] T g1_weight,
                                 [[maybe_unused]] Ref<T> sum) const override {
     if constexpr (Program::has_constraint) {
-      if (weights[0] == 0) return;
+      if (g1_weight == 0) return;
       program_->g1().gradient(z, part_);
-      sum += weights[0] * part_;
+      sum += g1_weight * part_;
     }
   }
 

@@ -32,7 +32,7 @@ class DcProgramLoop : public DcLoop<typename Program::Scalar> {
     return this->run();
   }
 
-  [[nodiscard]] const Vector<T>& x() const { return this->iterate(); }
+  [[nodiscard]] const Vector<T>& x() const { return this->z_; }
   [[nodiscard]] const DcSubproblem<Program>& subproblem() const { return subproblem_; }
 
  protected:
@@ -51,10 +51,11 @@ class DcProgramLoop : public DcLoop<typename Program::Scalar> {
     return subproblem_.linearise() ? std::nullopt : std::optional(Status::NotFinite);
   }
 
-  void solve_subproblem(const ConvexRequest<T>& request, ConvexSolution<T>& solution) override {
-    unwrap(solver_).solve(std::as_const(subproblem_), request, solution);
+  void call_back_end(const ConvexRequest<T>& request, ConvexSolution<T>& solution) override {
+    this->rescaling_.solve(unwrap(solver_), subproblem_, request, solution);
   }
 
+  [[nodiscard]] bool back_ends_prove() const override { return ProvesOptimality<Solver>; }
   [[nodiscard]] T objective(ConstRef<T> z) const override { return program_->objective(z); }
   T constraint_unit(T measured) override { return unit_ = measured; }
   [[nodiscard]] Index x_size() const override { return x().size(); }
@@ -77,7 +78,8 @@ class DcProgramLoop : public DcLoop<typename Program::Scalar> {
     this->terms().centre = x();
     if (!subproblem_.linearise()) return Status::NotFinite;
     auto&& trusted = trusted_back_end<DefaultDcBackEnd<Program>>(solver_);
-    certificate.stationarity = this->stationarity(trusted, subproblem_);
+    certificate.stationarity =
+        this->check_step(trusted, subproblem_).stationarity(this->schedule_.beta());
     return certificate.passed() ? Status::Converged : Status::Stalled;
   }
 

@@ -85,6 +85,8 @@ class Extrapolation {
   [[nodiscard]] bool moves() const { return length_ > 0; }
   /// How far the fixed point is, by the last three fits; infinite while the iterate drifts.
   [[nodiscard]] T remaining() const { return *std::ranges::max_element(remaining_); }
+  /// The same by the last fit alone.
+  [[nodiscard]] T ahead() const { return remaining_[0]; }
   /// From the last accepted iterate to the next centre.
   [[nodiscard]] const Vector<T>& jump() const { return jump_; }
 

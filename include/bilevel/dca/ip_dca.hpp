@@ -8,10 +8,10 @@
 
 #include "bilevel/dca/bilevel_subproblem.hpp"
 #include "bilevel/dca/dca.hpp"
+#include "bilevel/dca/finish.hpp"
 #include "bilevel/dca/loop.hpp"
 #include "bilevel/lower/value_certificate.hpp"
-#include "bilevel/lower/value_function.hpp"
-#include "bilevel/refine/piece_search.hpp"
+#include "bilevel/lower/value_model.hpp"
 
 namespace bilevel {
 
@@ -50,9 +50,8 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   void start(ConstRef<T> x0, ConstRef<T> y0) {
     problem_->check_start(x0, y0);
     subproblem_.resize(x0.size(), y0.size());
-    value_.emplace(*problem_, x0.size(), y0);
-    lower_scales_.reset();
-    last_.value = not_a_number<T>;
+    model_.emplace(*problem_, x0.size(), y0);
+    measured_ = false;
     this->begin((Vector<T>(x0.size() + y0.size()) << x0, y0).finished());
   }
 
@@ -62,117 +61,75 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   }
 
   /// The iterate. Its y need not solve the lower level yet.
-  [[nodiscard]] auto x() const { return this->iterate().head(subproblem_.x_size()); }
-  [[nodiscard]] auto y() const { return this->iterate().tail(subproblem_.y_size()); }
+  [[nodiscard]] auto x() const { return this->z_.head(subproblem_.x_size()); }
+  [[nodiscard]] auto y() const { return this->z_.tail(subproblem_.y_size()); }
   /// The last lower-level solve, and the point of X that it was made at. If it failed, its value is
   /// NaN.
-  [[nodiscard]] const LowerSolution<T>& lower() const { return value_->solution(); }
-  [[nodiscard]] const Vector<T>& lower_x() const { return value_->x(); }
+  [[nodiscard]] const LowerSolution<T>& lower() const { return model_->function().solution(); }
+  [[nodiscard]] const Vector<T>& lower_x() const { return model_->function().x(); }
   [[nodiscard]] const BilevelSubproblem<P>& subproblem() const { return subproblem_; }
   [[nodiscard]] const P& problem() const { return *problem_; }
 
  private:
-  using Terms = detail::SubproblemTerms<T>;
   /// Smooth problems get the certificate and the finish that BiC-GAFFA has.
   static constexpr bool smooth_finish = !P::nonsmooth && !ProvesOptimality<LowerSolver>;
 
   ProximalSubproblem<T>& program() override { return subproblem_; }
   [[nodiscard]] Index x_size() const override { return subproblem_.x_size(); }
-  [[nodiscard]] const Oracle<T>& oracle() const { return value_->program().oracle(); }
+  [[nodiscard]] bool lower_solved() const { return model_->function().solved(); }
 
   [[nodiscard]] T objective(ConstRef<T> z) const override {
     return problem_->upper_value(z.head(x_size()), z.tail(subproblem_.y_size()));
   }
 
-  void solve_subproblem(const ConvexRequest<T>& request, ConvexSolution<T>& solution) override {
-    // Without relaxation the penalised row is never negative, so beta is a multiplier for it.
-    if (subproblem_.epsilon() == 0 && solution.multipliers.size() == subproblem_.rows()) {
-      solution.multipliers[subproblem_.rows() - 1] = subproblem_.beta();
-    }
-    detail::unwrap(subproblem_solver_).solve(std::as_const(subproblem_), request, solution);
+  T constraint_unit(T /*measured*/) override {
+    measured_ = true;
+    return model_->measure(this->z_, this->rescaling_);
   }
 
-  /// Only f's slope in y counts, since adding a function of x to f changes no solution.
-  T constraint_unit(T /*measured*/) override {
-    const Oracle<T>& o = oracle();
-    lower_scales_ = estimate_scales(o, o.join(x(), y(), Vector<T>::Zero(o.nz))).lower;
-    return lower_unit_ = lower_scales_->objective * std::hypot(T(1), y().norm());
+  [[nodiscard]] bool back_ends_prove() const override {
+    return ProvesOptimality<LowerSolver> && ProvesOptimality<SubproblemSolver>;
+  }
+
+  [[nodiscard]] bool avoids_kink() const override {
+    return std::same_as<detail::Unwrapped<SubproblemSolver>, SmoothSolver<T>> &&
+           !SmoothSolver<T>::is_small(subproblem_);
+  }
+
+  void call_back_end(const ConvexRequest<T>& request, ConvexSolution<T>& solution) override {
+    // Without relaxation the penalised row is never negative, so beta is a multiplier for it.
+    const bool unrelaxed = subproblem_.epsilon() == 0;
+    if (unrelaxed && solution.multipliers.size() == subproblem_.rows()) {
+      solution.multipliers[subproblem_.rows() - 1] = subproblem_.beta();
+    }
+    subproblem_.terms().folded = unrelaxed && avoids_kink();
+    this->rescaling_.solve(detail::unwrap(subproblem_solver_), subproblem_, request, solution);
+    subproblem_.terms().folded = false;
   }
 
   template <class Solver>
-  void solve_lower(Solver& solver, ConstRef<T> z, bool from_subproblem) {
-    if (!lower_scales_) constraint_unit(0);
-    ConvexRequest<T> request = this->exact_request();
-    request.scales = &*lower_scales_;
-    value_->program().set_x(z.head(x_size()));
-    if (value_->solve(solver, request).status != ConvexStatus::Infeasible || !from_subproblem)
-      return;
-    // At the edge of V's domain, an inexact subproblem leaves the lower level just infeasible. The
-    // multipliers of rows that are relaxed to hold at y still give a linearisation below V.
-    Vector<T> slack(oracle().nz);
-    problem_->lower_rows(x(), y(), slack);
-    slack.head(oracle().inequalities) = slack.head(oracle().inequalities).cwiseMax(T(0));
-    value_->program().relax(slack);
-    value_->start_from(y());
-    value_->solve(solver, request);
+  void solve_lower(Solver& solver, const Vector<T>& z) {
+    if (!measured_) constraint_unit(0);
+    model_->solve(solver, z, this->exact_request(), this->moved_ && z == this->z_);
   }
 
   std::optional<Status> linearise() override {
-    const Vector<T>& centre = subproblem_.centre();
-    solve_lower(detail::unwrap(lower_solver_), centre,
-                this->has_moved() && centre == this->iterate());
+    solve_lower(detail::unwrap(lower_solver_), subproblem_.centre());
     return write_linearisation();
   }
 
   std::optional<Status> write_linearisation() {
-    Terms& terms = subproblem_.terms();
-    if constexpr (P::has_subtracted_objective) {
-      Ref<T> dx = terms.objective_slope.head(x_size());
-      Ref<T> dy = terms.objective_slope.tail(subproblem_.y_size());
-      using View = Eigen::Ref<const Vector<T>>;
-      problem_->subtracted_objective().gradient(View(terms.centre.head(dx.size())),
-                                                View(terms.centre.tail(dy.size())), dx, dy);
-      if (!detail::all_finite(terms.objective_slope)) return Status::NotFinite;
-    }
-    if (!value_->solved()) return detail::lower_failure(lower().status);
-    terms.constraint_value = lower().bound;
-    terms.constraint_slope.head(x_size()) = lower().subgradient;
-    return rises_above_value() ? std::optional(Status::LowerNotJointlyConvex) : std::nullopt;
-  }
-
-  /// Whether the new linearisation is above V at the last x, or the last one above V at the new x.
-  bool rises_above_value() {
-    const LowerSolution<T>& now = lower();
-    if (now.status != ConvexStatus::Solved) return false;
-    // A row that holds only to the tolerance lowers the value by as much times its multiplier.
-    const T slack = 100 * this->exact_request().tolerance * (1 + now.point.norm());
-    const bool priced = now.multipliers.size() == oracle().nz;
-    const T value = std::max(now.value, now.bound) +
-                    (priced ? slack * now.multipliers.cwiseAbs().dot(lower_scales_->rows) : 0);
-    bool rises = false;
-    if (!std::isnan(last_.value)) {
-      const auto move = lower_x() - last_.x;
-      const T forward = last_.subgradient.dot(move);
-      const T backward = -now.subgradient.dot(move);
-      const T rise = std::max(last_.bound + forward - value,
-                              std::min(now.value, now.bound) + backward - last_.value);
-      const T accuracy = std::max(default_tolerance<T>, 100 * this->exact_request().tolerance);
-      rises = rise > subproblem_.convexification() / 2 * move.squaredNorm() +
-                         std::sqrt(accuracy) * (std::abs(forward) + std::abs(backward)) +
-                         accuracy * std::max(lower_unit_, last_.unit) +
-                         100 * machine_epsilon<T> * std::abs(value);
-    }
-    last_.x = lower_x();
-    last_.subgradient = now.subgradient;
-    last_.bound = std::min(now.value, now.bound);
-    last_.value = value;
-    last_.unit = lower_unit_;
-    return rises;
+    if (!subproblem_.linearise_subtracted()) return Status::NotFinite;
+    if (!lower_solved()) return detail::lower_failure(lower().status);
+    subproblem_.terms().constraint_value = lower().bound;
+    subproblem_.terms().constraint_slope.head(x_size()) = lower().subgradient;
+    const bool rises = model_->rises_above_value(subproblem_.convexification());
+    return rises ? std::optional(Status::LowerNotJointlyConvex) : std::nullopt;
   }
 
   bool back_ends_check_out(bool has_step) override {
     if constexpr (!detail::Trusted<LowerSolver, DefaultLowerBackEnd<P>>) {
-      if (value_->solved() && !lower_checks_out()) return false;
+      if (lower_solved() && !model_->checks_out(this->options().tolerance)) return false;
     }
     if constexpr (!detail::Trusted<SubproblemSolver, DefaultSubproblemBackEnd<P>>) {
       return !has_step || this->step_checks_out(DefaultSubproblemBackEnd<P>{});
@@ -180,80 +137,75 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
     return true;
   }
 
-  [[nodiscard]] bool lower_checks_out() const {
-    ValueFunction<P> check(*problem_, x_size(), lower().point);
-    const LowerSolution<T>& truth = check(lower_x());
-    if (truth.status != ConvexStatus::Solved) return true;
-    const T error =
-        std::max(std::abs(lower().value - truth.value), std::abs(lower().bound - truth.value));
-    return error <= std::sqrt(this->options().tolerance) / 10 * lower_unit_ +
-                        100 * machine_epsilon<T> * std::abs(truth.value);
+  [[nodiscard]] bool finish_is_costly() const override {
+    return smooth_finish && !detail::is_small(model_->oracle());
   }
 
-  std::optional<Status> finish_early([[maybe_unused]] Result<T>& result) override {
-    if constexpr (smooth_finish) {
-      // Newton's method is cheap to try on a small problem, and must start nearer on a large one.
-      const bool near = detail::is_small(oracle())
-                            ? this->violation() <= T(1e-2)
-                            : this->violation() + subproblem_.epsilon() / lower_unit_ <= T(1e-4);
-      if (!this->options().refine || !near) return std::nullopt;
-      solve_lower(detail::unwrap(lower_solver_), this->iterate(), true);
-      if (rises_above_value()) return Status::LowerNotJointlyConvex;
-      if (refine(result, false)) return Status::Converged;
-    }
-    return std::nullopt;
+  std::optional<Status> finish_early(Result<T>& result) override {
+    if (!smooth_finish || !this->options().refine || this->violation() > T(1e-2))
+      return std::nullopt;
+    solve_lower(detail::unwrap(lower_solver_), this->z_);
+    if (model_->rises_above_value(subproblem_.convexification()))
+      return Status::LowerNotJointlyConvex;
+    return refine(result, false) ? std::optional(Status::Converged) : std::nullopt;
   }
 
   /// Replaces the result by a certified solution from Newton's method, unless that is worse than
   /// the refit at the iterate's x, which `lower()` holds.
-  bool refine(Result<T>& result, bool last_chance) {
-    const Oracle<T>& o = oracle();
-    const bool known = lower().multipliers.size() == o.nz;
-    const Vector<T> point = o.join(x(), y(), known ? lower().multipliers : Vector<T>::Zero(o.nz));
-    const T tolerance = this->options().tolerance;
-    detail::PieceSearch<T> search(o, point, tolerance, this->exact_request().deadline);
-    search.finish(point);
-    const bool widen = this->options().escape && detail::is_small(o);
-    if (widen && (last_chance || search.best().converged())) search.escape(point);
-    if (!search.best().converged()) return false;
-    if (value_->solved()) {
-      const Vector<T> refit = o.join(x(), lower().point, o.z(point));
-      Vector<T> rows(o.upper_row_count);
-      o.upper_rows(refit, rows);
-      const T margin = std::sqrt(tolerance) / 10 * this->measured_unit();
-      const bool beaten = o.upper_value(refit) + margin < search.best().upper_value;
-      if (beaten && (rows.array() <= 0).all()) return false;
+  bool refine([[maybe_unused]] Result<T>& result, [[maybe_unused]] bool last_chance) {
+    if constexpr (smooth_finish) {
+      const IpDcaOptions<T>& options = this->options();
+      const Oracle<T>& o = model_->oracle();
+      Result<T> found =
+          detail::finish_smoothly(o, model_->point(x(), y(), lower().multipliers),
+                                  options.tolerance, this->deadline_, options.escape, last_chance);
+      if (!found.converged()) return false;
+      const T margin = std::sqrt(options.tolerance) / 10 * this->measured_unit();
+      if (lower_solved() &&
+          detail::beats(o, model_->point(x(), lower().point), found.upper_value - margin))
+        return false;
+      result = std::move(found);
+      model_->to_own_units(result);
     }
-    result = search.best();
-    return true;
+    return smooth_finish;
   }
 
   Status conclude(Status reason, Result<T>& result) override {
     auto&& lower_solver = detail::trusted_back_end<DefaultLowerBackEnd<P>>(lower_solver_);
-    subproblem_.terms().centre = this->iterate();
-    value_->start_from(y());
-    solve_lower(lower_solver, this->iterate(), this->has_moved());
+    subproblem_.terms().centre = this->z_;
+    model_->function().start_from(y());
+    solve_lower(lower_solver, this->z_);
     const std::optional<Status> failure = write_linearisation();
     result.certificate = {.tolerance = this->options().tolerance};
     const bool open = reason == Status::Converged || reason == Status::Stalled;
-    if constexpr (smooth_finish) {
-      const bool tries = open && this->options().refine && failure != Status::LowerNotJointlyConvex;
-      if (tries && refine(result, true)) return Status::Converged;
-    }
+    const bool may_refine =
+        open && this->options().refine && failure != Status::LowerNotJointlyConvex;
+    // Where F's gradient vanishes the penalty leaves no error for a finish to remove.
+    const bool refines_first =
+        reason == Status::Stalled || failure || !finish_is_costly() ||
+        model_->function().relative_distance(y()) > 10 * this->options().tolerance;
+    if (may_refine && refines_first && refine(result, true)) return Status::Converged;
     if (reason == Status::Converged && !failure) {
       auto&& solver = detail::trusted_back_end<DefaultSubproblemBackEnd<P>>(subproblem_solver_);
-      result.certificate.stationarity = this->stationarity(solver, subproblem_);
+      result.certificate.stationarity =
+          this->check_step(solver, subproblem_).stationarity(this->schedule_.beta());
     }
-    const Status found =
-        detail::certify_by_values<T>(oracle(), x(), y(), lower(), value_->error(), result);
-    if (found == Status::Converged) try_limit_of_path(lower_solver, result);
-    if (open) return failure.value_or(found);
-    if (reason == Status::UpperInfeasible) {
-      if (!lower_is_ever_feasible()) return Status::LowerInfeasible;
-      return problem_->upper_row_count() > 0 ? reason : Status::BackEndFailed;
+    const Status found = certify(y(), result);
+    if (found == Status::Converged) {
+      try_limit_of_path(lower_solver, result);
+    } else if (may_refine && !refines_first && refine(result, true)) {
+      return Status::Converged;
     }
-    const bool blames_lower = reason == Status::LowerInfeasible || reason == Status::LowerUnbounded;
-    return blames_lower && value_->solved() ? Status::BackEndFailed : reason;
+    return open ? failure.value_or(found) : name_the_cause(reason);
+  }
+
+  /// By values, at the x of the last lower-level solve.
+  Status certify(ConstRef<T> own_y, Result<T>& result) {
+    const Status status = detail::certify_by_values<T>(
+        model_->oracle(), model_->point(lower_x(), own_y), model_->point(lower_x(), lower().point),
+        lower(), model_->function().error(), ProvesOptimality<LowerSolver>, result);
+    model_->to_own_units(result);
+    return status;
   }
 
   /// The penalty leaves an error of 1 / beta in x, which the limit of the path mostly removes. It
@@ -261,24 +213,34 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   template <class Solver>
   void try_limit_of_path(Solver& solver, Result<T>& result) {
     Vector<T> z = this->limit_of_path();
-    if (z == this->iterate()) return;
+    if (z == this->z_) return;
     subproblem_.project(z);
-    solve_lower(solver, z, false);
+    solve_lower(solver, z);
     Result<T> better = result;
-    const Status status = detail::certify_by_values<T>(oracle(), lower_x(), z.tail(y().size()),
-                                                       lower(), value_->error(), better);
-    if (status == Status::Converged && better.upper_value < result.upper_value)
+    if (certify(z.tail(y().size()), better) == Status::Converged &&
+        better.upper_value < result.upper_value) {
       result = std::move(better);
+    }
+  }
+
+  /// A back end's failure may be another's fault than the loop took it for.
+  Status name_the_cause(Status reason) {
+    if (reason == Status::UpperInfeasible) {
+      if (!lower_is_ever_feasible()) return Status::LowerInfeasible;
+      return problem_->upper_row_count() > 0 ? reason : Status::BackEndFailed;
+    }
+    const bool blames_lower = reason == Status::LowerInfeasible || reason == Status::LowerUnbounded;
+    return blames_lower && lower_solved() ? Status::BackEndFailed : reason;
   }
 
   /// Whether g and h can be met at all, once G is left out.
   bool lower_is_ever_feasible() {
-    if (value_->solved()) return true;
+    if (lower_solved()) return true;
     BilevelSubproblem<P> relaxed = subproblem_;
     relaxed.keep_lower_rows_only();
-    ConvexSolution<T> solution{.point = this->iterate()};
+    ConvexSolution<T> solution{.point = this->z_};
     DefaultSubproblemBackEnd<P> solver;
-    solver.solve(relaxed, this->exact_request(), solution);
+    this->rescaling_.solve(solver, relaxed, this->exact_request(), solution);
     return solution.status != ConvexStatus::Infeasible;
   }
 
@@ -286,13 +248,8 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   BilevelSubproblem<P> subproblem_;
   LowerSolver lower_solver_;
   SubproblemSolver subproblem_solver_;
-  std::optional<ValueFunction<P>> value_;
-  std::optional<ProgramScales<T>> lower_scales_;
-  T lower_unit_ = 1;
-  struct {
-    Vector<T> x, subgradient;
-    T bound = 0, value = 0, unit = 0;
-  } last_;
+  std::optional<detail::ValueModel<P>> model_;
+  bool measured_ = false;
 };
 
 /// iP-DCA for a DcProgram.

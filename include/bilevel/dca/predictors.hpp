@@ -40,7 +40,8 @@ class KinkProbe {
  public:
   /// Writes the next centre to try near z; false if both sides have been tried. An objective that
   /// has fallen by `progress` shows a new point.
-  bool propose(const Vector<T>& z, T objective, T progress, T reach, Vector<T>& centre) {
+  bool propose(const Vector<T>& z, const Vector<T>& unit, T objective, T progress, T reach,
+               Vector<T>& centre) {
     if (objective < objective_ - progress) {
       objective_ = objective;
       sides_ = 0;
@@ -48,7 +49,8 @@ class KinkProbe {
     if (sides_ == 2) return false;
     Random random(0);
     fill_direction<T>(random, centre);
-    centre = z.array() + (sides_++ == 0 ? reach : -reach) * centre.array() * (1 + z.array().abs());
+    centre = z.array() +
+             (sides_++ == 0 ? reach : -reach) * centre.array() * (unit.array() + z.array().abs());
     return pending_ = true;
   }
 

@@ -53,7 +53,8 @@ class DcSchedule {
   /// Learns of an accepted step. It is idle if neither the merit nor the step is a new low.
   void record(T step, T violation, T merit) {
     const T gain = (best_merit_ - merit) * (1 + beta_);
-    idle_ = gain > goal_ / 100 || step < T(0.9) * shortest_step_ ? 0 : idle_ + 1;
+    gains_ = gain > goal_ / 100;
+    idle_ = gains_ || step < T(0.9) * shortest_step_ ? 0 : idle_ + 1;
     best_merit_ = std::min(best_merit_, merit);
     shortest_step_ = std::min(shortest_step_, step);
     ++stage_steps_;
@@ -88,8 +89,13 @@ class DcSchedule {
 
   /// The slides' test for a raise: max{beta, 1 / t} < 1 / step.
   [[nodiscard]] bool settled(const SubproblemTerms<T>& terms) const {
+    // With no violation left, a short step is the time to try a finish.
+    if (by_certificate() && feasible(terms) && (1 + beta_) * step_ < T(1e-3)) return true;
     return beta_ * step_ < 1 && step_ < gap(terms);
   }
+
+  /// Whether the penalty leaves a clear violation, or the stage is slow.
+  [[nodiscard]] bool needs_help() const { return violation_ > 10 * goal_ || stage_steps_ > 12; }
 
   /// A higher penalty slows the iterates down, so they should first get as near to their limit as
   /// that is to feasibility.
@@ -134,12 +140,13 @@ class DcSchedule {
       terms.beta *= factor;
     }
     goal_ /= 10;
-    begin_stage();
     return by_certificate() && ++attempts_ < 5;
   }
 
   [[nodiscard]] bool by_certificate() const { return options_->stopping == Stopping::Certificate; }
   [[nodiscard]] const DcUnits<T>& units() const { return units_; }
+  /// Whether the last step brought the merit to a clear new low.
+  [[nodiscard]] bool gains() const { return gains_; }
   [[nodiscard]] T beta() const { return beta_; }
   [[nodiscard]] T step() const { return step_; }
   [[nodiscard]] T violation() const { return violation_; }
@@ -170,6 +177,7 @@ class DcSchedule {
   T step_ = 0, expected_step_ = 0, violation_ = 0;
   T best_merit_ = 0, shortest_step_ = 0;
   int idle_ = 0, stage_steps_ = 0, attempts_ = 0;
+  bool gains_ = false;
 };
 
 }  // namespace bilevel::detail

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "bilevel/convex/back_ends.hpp"
+#include "bilevel/convex/rescaling.hpp"
 #include "bilevel/dca/subproblem.hpp"
 
 namespace bilevel::detail {
@@ -14,15 +15,15 @@ class StepCheck {
  public:
   /// The request has scales. `rounding` is that of the subproblem's objective.
   template <class Solver, class Subproblem>
-  StepCheck(Solver& solver, const Subproblem& subproblem, const ConvexRequest<T>& request,
-            const Vector<T>& z, T rounding)
-      : slope_(request.scales->objective), length_(1 + z.norm()), rounding_(rounding) {
+  StepCheck(Solver& solver, const Subproblem& subproblem, const Rescaling<T>& rescaling,
+            const ConvexRequest<T>& request, const Vector<T>& z, T rounding)
+      : slope_(request.scales->objective), length_(1 + rescaling.norm(z)), rounding_(rounding) {
     ConvexSolution<T> solution{.point = z, .residual = 0};
-    solver.solve(subproblem, request, solution);
+    rescaling.solve(solver, subproblem, request, solution);
     solved_ = usable(solution, z.size());
     if (!solved_) return;
     gain_ = penalised_value(subproblem, z) - penalised_value(subproblem, solution.point);
-    distance_ = (solution.point - z).norm();
+    distance_ = rescaling.norm(solution.point - z);
     if (solution.status != ConvexStatus::Solved) residual_ = solution.residual / slope_;
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "bilevel/convex/program.hpp"
 #include "bilevel/core/types.hpp"
@@ -14,6 +15,9 @@ struct SubproblemTerms {
   Vector<T> centre, metric, objective_slope, constraint_slope;
   T constraint_value = 0;
   T beta = 0, rho = 0, epsilon = 0;
+  /// Moves beta times the penalised row into the objective, and leaves zero in its place. Where the
+  /// row is never negative that changes no solution, and leaves no kink.
+  bool folded = false;
 };
 
 /// The parts of g0 - h0 + beta max{g1 - h1 - epsilon, 0} at a point.
@@ -59,11 +63,14 @@ class ProximalSubproblem : public ConvexProgram<T> {
   [[nodiscard]] Index size() const final { return centre().size(); }
 
   T evaluate(ConstRef<T> z, Ref<T> values) const final {
-    const T convex = convex_parts(z, values);
+    T convex = convex_parts(z, values);
     const auto d = z - centre();
     if (penalised()) {
       T& row = values[values.size() - 1];
-      row = (row - constraint_value()) - constraint_slope().dot(d) - epsilon();
+      // A folded row keeps its constant, so that the value's size shows its rounding.
+      row =
+          (row - (terms_.folded ? 0 : constraint_value())) - constraint_slope().dot(d) - epsilon();
+      if (terms_.folded) convex += beta() * std::exchange(row, T(0));
     }
     return convex + d.dot(rho() / 2 * metric().cwiseProduct(d) - objective_slope());
   }
@@ -71,25 +78,27 @@ class ProximalSubproblem : public ConvexProgram<T> {
   void gradient(ConstRef<T> z, ConstRef<T> weights, Ref<T> out) const final {
     objective_gradient(z, out);
     out += rho() * metric().cwiseProduct(z - centre()) - objective_slope();
-    add_rows(z, weights, out);
+    if (penalised())
+      add_rows(z, weights, terms_.folded ? beta() : weights[weights.size() - 1], out);
   }
 
   void rows_gradient(ConstRef<T> z, ConstRef<T> weights, Ref<T> out) const final {
     out.setZero();
-    add_rows(z, weights, out);
+    if (penalised()) add_rows(z, weights, terms_.folded ? 0 : weights[weights.size() - 1], out);
   }
 
  protected:
   /// Returns g0(z), and writes the constraints' rows and then g1(z).
   virtual T convex_parts(ConstRef<T> z, Ref<T> values) const = 0;
   virtual void objective_gradient(ConstRef<T> z, Ref<T> out) const = 0;
-  virtual void add_convex_rows_gradient(ConstRef<T> z, ConstRef<T> weights, Ref<T> sum) const = 0;
+  /// Adds the gradient of the weighted constraints, and of g1 with its own weight.
+  virtual void add_convex_rows_gradient(ConstRef<T> z, ConstRef<T> weights, T g1_weight,
+                                        Ref<T> sum) const = 0;
 
  private:
-  void add_rows(ConstRef<T> z, ConstRef<T> weights, Ref<T> sum) const {
-    if (!penalised()) return;
-    add_convex_rows_gradient(z, weights, sum);
-    sum -= weights[weights.size() - 1] * constraint_slope();
+  void add_rows(ConstRef<T> z, ConstRef<T> weights, T g1_weight, Ref<T> sum) const {
+    add_convex_rows_gradient(z, weights, g1_weight, sum);
+    sum -= g1_weight * constraint_slope();
   }
 
   detail::SubproblemTerms<T> terms_;

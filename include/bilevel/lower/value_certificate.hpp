@@ -5,6 +5,7 @@
 
 #include "bilevel/core/result.hpp"
 #include "bilevel/lower/certifier.hpp"
+#include "bilevel/lower/recession.hpp"
 #include "bilevel/lower/value_function.hpp"
 
 namespace bilevel::detail {
@@ -23,16 +24,17 @@ constexpr Status lower_failure(ConvexStatus status) {
   }
 }
 
-/// Certifies from function values alone, which is all that a nonsmooth problem has. `lower` is a
-/// trusted solve at x from y, whose value is at most `error` above V(x). Fills the result's point,
-/// upper value and certificate, in which the stationarity is already set, and returns the status.
+/// Certifies from function values alone, which is all that a nonsmooth problem has. `own` is the
+/// solver's point, and `refit` that of `lower`, a trusted solve from there whose value is at most
+/// `error` above V(x), and perhaps `proven` to be. Fills the result's point, upper value and
+/// certificate, in which the stationarity is already set, and returns the status.
 template <Real T>
-Status certify_by_values(const Oracle<T>& o, ConstRef<T> x, ConstRef<T> y,
-                         const LowerSolution<T>& lower, T error, Result<T>& result) {
+Status certify_by_values(const Oracle<T>& o, const Vector<T>& own, const Vector<T>& refit,
+                         const LowerSolution<T>& lower, T error, bool proven, Result<T>& result) {
   Certificate<T>& certificate = result.certificate;
-  const Vector<T> no_multipliers = Vector<T>::Zero(o.nz);
-  const Vector<T> own = o.join(x, y, no_multipliers);
-  const Vector<T> refit = o.join(x, lower.point, no_multipliers);
+  const auto x = o.x(own);
+  const auto y = o.y(own);
+  const auto no_multipliers = o.z(own);
   result.x = x;
   result.y = y;
   result.multipliers = lower.multipliers;
@@ -75,7 +77,13 @@ Status certify_by_values(const Oracle<T>& o, ConstRef<T> x, ConstRef<T> y,
   if (!std::isfinite(result.upper_value)) return Status::NotFinite;
   if (certificate.suboptimality > std::sqrt(certificate.tolerance))
     result.upper_value = not_a_number<T>;
-  if (certificate.passed()) return Status::Converged;
+  if (certificate.passed()) {
+    const auto fault = proven ? std::nullopt : Recession<T>(o, point).along(o.y(refit) - y);
+    if (!fault) return Status::Converged;
+    certificate.suboptimality = infinity<T>;
+    result.upper_value = not_a_number<T>;
+    return *fault;
+  }
   const T upper = row_violation<T>(upper_rows, scales.upper_rows, upper_rows.size(), reach);
   return upper > std::sqrt(certificate.tolerance) ? Status::UpperInfeasible : Status::Stalled;
 }

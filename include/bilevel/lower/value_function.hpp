@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "bilevel/convex/back_ends.hpp"
+#include "bilevel/convex/rescaling.hpp"
 #include "bilevel/core/checks.hpp"
 #include "bilevel/lower/lower_program.hpp"
 
@@ -68,7 +69,7 @@ class ValueFunction {
     solution_.bound = not_a_number<T>;
     solution_.status = ConvexStatus::Failed;
     solution_.residual = 0;
-    solver.solve(std::as_const(*program_), request, solution_);
+    rescaling_.solve(solver, *program_, request, solution_);
     const bool answered =
         solution_.status == ConvexStatus::Solved || solution_.status == ConvexStatus::Inaccurate;
     const bool derive = std::isnan(solution_.bound);
@@ -94,12 +95,20 @@ class ValueFunction {
 
   /// Makes the next solve start from y.
   void start_from(ConstRef<T> y) { start_ = y; }
+  /// Makes the back end work in the variables y / unit. Entries that Y couples need one unit.
+  void set_units(ConstRef<T> unit) { rescaling_.set(unit); }
 
   [[nodiscard]] LowerProgram<P>& program() { return *program_; }
   [[nodiscard]] const LowerProgram<P>& program() const { return *program_; }
   [[nodiscard]] const Vector<T>& x() const { return program_->x(); }
   [[nodiscard]] const LowerSolution<T>& solution() const { return solution_; }
   [[nodiscard]] bool solved() const { return std::isfinite(solution_.bound); }
+  /// 1 + |y| at the solution, in y's units.
+  [[nodiscard]] T extent() const { return 1 + rescaling_.norm(solution_.point); }
+  /// Of y from the solution, over that extent.
+  [[nodiscard]] T relative_distance(ConstRef<T> y) const {
+    return rescaling_.norm(y - solution_.point) / extent();
+  }
   /// How far the solution's value may be above V(x), if the back end told the truth.
   [[nodiscard]] T error() const { return error_; }
 
@@ -122,7 +131,9 @@ class ValueFunction {
     if constexpr (requires { solver.lower_bound(); }) {
       // At a kink the x-part of one subgradient says nothing of V. The combination whose y-parts
       // cancel does.
-      solver.for_each_active_cut([&](ConstRef<T> point, Index row, T weight) {
+      solver.for_each_active_cut([&](ConstRef<T> at, Index row, T weight) {
+        Vector<T>& point = cut_point_ = at;
+        if (!rescaling_.trivial()) blas::multiply(point, point, rescaling_.unit());
         if (row == Solver::objective) {
           o.gradient_xy(x(), point, unit_, joint_);
         } else {
@@ -137,13 +148,14 @@ class ValueFunction {
     } else {
       o.gradient_xy(x(), y, solution_.multipliers, joint_);
       solution_.subgradient = o.x(joint_);
-      error_ = solution_.value - solution_.bound + solution_.residual * (1 + y.norm());
+      error_ = solution_.value - solution_.bound + solution_.residual * extent();
     }
   }
 
   std::unique_ptr<LowerProgram<P>> program_;
   LowerSolution<T> solution_;
-  Vector<T> start_, rows_, unit_, joint_;
+  detail::Rescaling<T> rescaling_;
+  Vector<T> start_, rows_, unit_, joint_, cut_point_;
   T error_ = infinity<T>;
 };
 
