@@ -102,7 +102,8 @@ class GaffaLoop {
     GaffaState<T>& s = state_;
     Index steps = 1;
     if constexpr (requires { rule_.theta_steps(); }) steps = rule_.theta_steps();
-    Ref<T> gradient = o.y(scratch_);
+    Ref<T> gradient =
+        o.y(s.direction);  // free until find_direction, and so warm in the cache for it
     for (Index k = 0; k < steps; ++k) {
       o.gradient_y(s.x(), s.theta, s.z(), gradient);
       rule_.move_theta(s, gradient);
