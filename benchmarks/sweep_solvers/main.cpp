@@ -170,6 +170,7 @@ int main(int argc, char** argv) {
   app.add_option("--limit", settings.limit, "Seconds for each solve");
   CLI11_PARSE(app, argc, argv);
 
+  Eigen::setNbThreads(1);
   std::printf("family,n,way,seconds,converged,F\n");
   for (const Index n : settings.sizes) {
     run({settings, "subsidies", n}, n * n, subsidies<double>, subsidies<float>);

@@ -102,7 +102,7 @@ class PieceSearch {
 
   /// A node costs about the cube of the size, so larger problems get fewer.
   [[nodiscard]] int node_budget(int most) const {
-    const double share = std::min(std::pow(38 / static_cast<double>(program_.size()), 3), 1.0);
+    const double share = std::min(std::pow(30 / static_cast<double>(program_.size()), 3), 1.0);
     return std::max(static_cast<int>(most * share), 6);
   }
 
