@@ -133,7 +133,8 @@ class BicGaffa {
       if constexpr (P::has_full_batch) {
         oracle_.problem().full_batch();
         const bool finished = end == Status::IterationLimit && options_.finish && run.finish();
-        return run.conclude(finished ? Status::Converged : *end);
+        run.conclude(finished ? Status::Converged : *end);
+        return run.take_result();
       } else {
         return uncertified(*end, monitor);
       }

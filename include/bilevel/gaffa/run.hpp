@@ -9,8 +9,7 @@
 #include "bilevel/gaffa/penalised_gap.hpp"
 #include "bilevel/lower/certifier.hpp"
 #include "bilevel/lower/units.hpp"
-#include "bilevel/refine/escape.hpp"
-#include "bilevel/refine/reduced_descent.hpp"
+#include "bilevel/refine/refiner.hpp"
 
 namespace bilevel {
 
@@ -35,39 +34,42 @@ class GaffaRun {
  public:
   GaffaRun(const Oracle<T>& oracle, Loop& loop, const BicGaffaOptions<T>& options,
            const Monitor<T>& monitor)
-      : o_(oracle), loop_(loop), options_(options), monitor_(monitor), small_(is_small(oracle)) {}
+      : o_(oracle),
+        loop_(loop),
+        options_(options),
+        monitor_(monitor),
+        small_(is_small(oracle)),
+        refiner_(oracle, loop.state().point, options.tolerance, monitor.deadline()) {}
+  GaffaRun(const GaffaRun&) = delete;
+  GaffaRun& operator=(const GaffaRun&) = delete;
+  ~GaffaRun() = default;
 
   /// The infeasibility at which the penalty stops rising.
   static T goal(T tolerance) { return Certifier<T>::nearness(tolerance) / 10; }
 
-  Result<T> solve(bool warm) {
-    start_ = loop_.state().point;
+  /// With `checks_units` it also looks whether the variables' units let the result be trusted.
+  Result<T> solve(bool warm, bool checks_units) {
+    checks_units_ = checks_units;
     std::optional<Status> end;
-    if (options_.finish && options_.max_iterations > 0 && solve_without_loop(warm))
-      end = Status::Converged;
+    if (solve_without_loop(warm)) end = Status::Converged;
     while (!end) {
       const bool measured = iteration() % Loop::measure_interval == 0;
       end = advance(measured);
       if (!end && measured) end = try_to_conclude();
     }
-    Result<T> result = conclude(*end);
-    const bool cut_short = end == Status::IterationLimit && finishes_ == 0;
+    conclude(*end);
+    const bool cut_short = interrupted(*end) || (end == Status::IterationLimit && finishes_ == 0);
     if (options_.finish && !cut_short && units_.size() == 0) {
-      if (options_.escape && !interrupted(*end)) look_further(result);
-      const bool may_go_on = !interrupted(*end) && !monitor_.limit(iteration());
-      if (may_go_on) find_units(result.status == Status::Diverged ? start_ : o_.point_of(result));
+      if (options_.escape) refiner_.look_further();
+      const bool lost = result_.status == Status::Diverged;
+      if (!monitor_.limit(iteration())) find_units(lost ? start() : o_.point_of(result_));
     }
-    result.iterations = iteration();
-    result.penalty = loop_.state().penalty;
-    return result;
+    return take_result();
   }
 
-  [[nodiscard]] const Vector<T>& start() const { return start_; }
+  [[nodiscard]] const Vector<T>& start() const { return refiner_.start(); }
   /// After `solve`: the variables' units, if they are too far from 1 to trust its result.
   [[nodiscard]] const Vector<T>& units() const { return units_; }
-
-  /// Lets `solve` look for those units.
-  bool checks_units = true;
 
   /// One step, with the limits and the callbacks. Returns the status if the run must end.
   std::optional<Status> advance(bool with_measures) {
@@ -88,10 +90,11 @@ class GaffaRun {
     return stop ? std::optional(Status::Stopped) : std::nullopt;
   }
 
-  /// The result of a run that ended with this status, at a point that solves the lower level.
-  Result<T> conclude(Status end) {
+  /// Makes the result that of a run that ended so, at a point that solves the lower level.
+  void conclude(Status end) {
     const bool failed = end == Status::Diverged || end == Status::NotFinite;
-    if (failed && options_.finish && small_ && !unbounded_ && finish()) end = Status::Converged;
+    if (failed && options_.finish && small_ && !refiner_.unbounded() && finish())
+      end = Status::Converged;
     if (end != Status::Converged) {
       // A stop or a limit still gets its lower-level solve, for a bounded time.
       const Deadline grace(
@@ -105,6 +108,9 @@ class GaffaRun {
       result_.certificate.stationarity = loop_.measures().stationarity;
       name_the_cause(end);
     }
+  }
+
+  Result<T> take_result() {
     result_.iterations = iteration();
     result_.penalty = loop_.state().penalty;
     result_.seconds = monitor_.seconds();
@@ -118,24 +124,11 @@ class GaffaRun {
     // on a mid-sized one costs more than a descent in x.
     const bool smooth =
         finishes_ == 1 && o_.ny > 40 && (small_ || iteration() > 100) && !has_pairs(o_);
-    if ((smooth || (finishes_ == 2 && !small_)) && descend(loop_.state().point, result_))
-      return true;
-    PieceSearch<T> search(o_, loop_.state().point, options_.tolerance, monitor_.deadline());
-    // A large finish follows the end of the escape's path, which may as well be followed once.
-    if (finishes_ == 1 && !small_ && options_.escape && o_.size() <= largest_escape &&
-        has_pairs(o_)) {
-      Vector<T> here = loop_.state().point;
-      search.escape(here);
-      escaped_ = search.best().converged() &&
-                 !(true_value(here) <
-                   search.best().upper_value - options_.tolerance * loop_.state().upper_slope);
-    }
-    if (!escaped_) search.finish(loop_.state().point);
-    unbounded_ = search.unbounded();
+    const Vector<T>& point = loop_.state().point;
+    if ((smooth || (finishes_ == 2 && !small_)) && refiner_.descend(point)) return true;
+    if (refiner_.finish(point, finishes_ == 1 && options_.escape)) return true;
     const bool second_failure = finishes_ == 2 && loop_.measures().infeasibility <= T(0.1);
-    if (search.best().converged()) {
-      result_ = search.best();
-    } else if (Loop::staged && !unbounded_ && (second_failure || !has_pieces(o_))) {
+    if (Loop::staged && !refiner_.unbounded() && (second_failure || !has_pieces(o_))) {
       finish_by_penalty(o_, loop_.state(), options_.tolerance, monitor_.deadline(), result_);
     }
     return result_.converged();
@@ -146,30 +139,12 @@ class GaffaRun {
 
   static bool interrupted(Status end) { return end == Status::Stopped || end == Status::TimeLimit; }
 
-  /// Near steep bounds neither the loop's steps nor the finish's differences hold, and no bound is
-  /// a choice for the escape to make. A warm start is likely to be close already.
+  /// Near steep bounds neither the loop's steps nor the finish's differences hold. A warm start is
+  /// likely to be close already.
   bool solve_without_loop(bool warm) {
-    if (o_.steep_bounds) {
-      descended_from_start_ = true;
-      escaped_ = descend(start_, result_) && o_.inequalities == 0;
-    }
-    return result_.converged() || (warm && small_ && finish());
-  }
-
-  void look_further(Result<T>& result) {
-    // Newton's steps can strand x on a plateau of F, which a descent from the start does not reach.
-    // Where active constraints make y* kinked, the search over the pieces serves better.
-    const bool smooth = !result.converged() || (o_.inequalities == 0 && !at_bounds(result.y));
-    if (small_ && smooth && !descended_from_start_) descend(start_, result);
-    if (!escaped_) escape(o_, start_, options_.tolerance, monitor_.deadline(), result);
-  }
-
-  [[nodiscard]] bool at_bounds(const Vector<T>& y) const {
-    SetDescription<T> set(o_.ny);
-    o_.describe(Block::Y, set, 0);
-    bool any = false;
-    for (Index j = 0; j < o_.ny; ++j) any |= y[j] <= set.lower[j] || y[j] >= set.upper[j];
-    return any;
+    if (!options_.finish || options_.max_iterations == 0) return false;
+    return (o_.steep_bounds && refiner_.descend_from_start(start())) ||
+           (warm && small_ && finish());
   }
 
   std::optional<Status> try_to_conclude() {
@@ -191,7 +166,7 @@ class GaffaRun {
         if (!exact && restart_if_astray())
           return result_.converged() ? std::optional(Status::Converged) : std::nullopt;
         if (finish()) return Status::Converged;
-        if (unbounded_) return Status::Diverged;
+        if (refiner_.unbounded()) return Status::Diverged;
       }
     }
     if (stationary && m.infeasibility <= goal(tolerance) && iteration() >= next_certificate_) {
@@ -208,45 +183,29 @@ class GaffaRun {
     return std::nullopt;
   }
 
-  /// Moves the point to a lower-level solution, and gives F there; NaN if it is not feasible.
-  T true_value(Vector<T>& point) const {
-    Certifier<T> refit(o_, std::sqrt(default_tolerance<T>), monitor_.deadline());
-    const bool feasible = refit.resolve(point) && refit.upper_violation(point) <= T(1e-3);
-    return feasible ? o_.upper_value(point) : not_a_number<T>;
-  }
-
   /// Too small a penalty can lead x to where the lower level is flat and G says little. That shows
   /// as a true F above the start's, and a descent in x takes over, or the loop begins again with a
   /// far larger penalty.
   bool restart_if_astray() {
     if (!Loop::staged || restarts_ >= 2) return false;
     Vector<T> here = loop_.state().point;
-    Vector<T> start = here;
-    blas::copy(o_.x(start), o_.x(start_));
-    const T to_beat = true_value(start);
-    if (!std::isfinite(to_beat) ||
-        !(true_value(here) > to_beat + T(1e-2) * loop_.state().upper_slope)) {
+    Vector<T> back = here;
+    blas::copy(o_.x(back), o_.x(start()));
+    const T to_beat = refiner_.true_value(back) + T(1e-2) * loop_.state().upper_slope;
+    if (!std::isfinite(to_beat) || !(refiner_.true_value(here) > to_beat)) {
       restarts_ = 2;
       return false;
     }
-    if (restarts_ == 0 && o_.inequalities == 0) {
-      descended_from_start_ = true;
-      if (descend(start, result_)) return true;
-    }
+    if (o_.inequalities == 0 && refiner_.descend_from_start(back)) return true;
     ++restarts_;
     restarted_at_ = iteration();
-    loop_.jump(o_, start, 20 * loop_.state().penalty);
+    loop_.jump(o_, back, 20 * loop_.state().penalty);
     return true;
   }
 
   bool find_units(const Vector<T>& point) {
-    if (checks_units) units_ = UnitFinder<T>(o_, start_, point).find();
+    if (checks_units_) units_ = UnitFinder<T>(o_, start(), point).find();
     return units_.size() > 0;
-  }
-
-  bool descend(const Vector<T>& point, Result<T>& result) {
-    descend_in_x(o_, point, options_.tolerance, monitor_.deadline(), result);
-    return result.converged();
   }
 
   [[nodiscard]] int most_finishes() const { return small_ ? 4 : 3; }
@@ -254,11 +213,15 @@ class GaffaRun {
   /// A fault that the certificate shows explains a failure better than the loop's symptom does.
   void name_the_cause(Status end) {
     const Status shown = result_.status;
-
     const bool lower_fault = shown == Status::LowerInfeasible || shown == Status::LowerUnbounded;
-    const bool symptom = end == Status::Stalled || (end == Status::IterationLimit && finishes_ > 1);
+    // A penalty that rises for ever at an infeasible point ends in a limit, or an overflow.
+    const bool in_vain = finishes_ > 1 && !refiner_.unbounded() &&
+                         (end == Status::IterationLimit || end == Status::Diverged);
+    const bool misses_upper_rows = o_.upper_row_count > 0 && std::isfinite(result_.upper_value) &&
+                                   result_.certificate.violation > 10 * options_.tolerance;
     if (shown == Status::NotFinite && !interrupted(end) && end != Status::Diverged) return;
-    if ((symptom && shown != Status::Stalled) || (end == Status::Diverged && lower_fault)) return;
+    if (lower_fault && (end == Status::Stalled || end == Status::Diverged || in_vain)) return;
+    if (misses_upper_rows && (end == Status::Stalled || in_vain)) end = Status::UpperInfeasible;
     result_.end_with(end, lower_fault ? explain(shown) : "");
   }
 
@@ -267,11 +230,12 @@ class GaffaRun {
   const BicGaffaOptions<T>& options_;
   const Monitor<T>& monitor_;
   bool small_;
-  Result<T> result_;
-  Vector<T> start_, units_;
+  Refiner<T> refiner_;
+  Result<T>& result_ = refiner_.result;
+  Vector<T> units_;
   Index next_certificate_ = 0, restarted_at_ = 0;
   int stages_ = 0, finishes_ = 0, refusals_ = 0, restarts_ = 0;
-  bool unbounded_ = false, descended_from_start_ = false, escaped_ = false;
+  bool checks_units_ = false;
 };
 
 }  // namespace detail

@@ -64,8 +64,7 @@ template <Real T, class Loop>
 Result<T> run_loop(const Oracle<T>& o, Loop& loop, bool warm, const BicGaffaOptions<T>& options,
                    const Monitor<T>& monitor, int rescalings = 2) {
   GaffaRun<T, Loop> run(o, loop, options, monitor);
-  run.checks_units = rescalings > 0;
-  Result<T> result = run.solve(warm);
+  Result<T> result = run.solve(warm, rescalings > 0);
   if (run.units().size() > 0) {
     solve_in_units<T>(ScaledOracle<T>(o, run.units()), run.start(), options, monitor,
                       rescalings - 1, result);

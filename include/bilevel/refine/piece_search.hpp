@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -29,7 +28,7 @@ class PieceSearch {
         program_(oracle, estimate_scales(oracle, point), point),
         certifier_(oracle, tolerance, deadline),
         small_(SmoothSolver<T>::is_small(program_)),
-        has_pairs_(has_pairs(oracle)),
+        has_pairs_(detail::has_pairs(oracle)),
         pairs_(program_) {
     request_.tolerance =
         std::max(small_ ? tolerance / 1000 : tolerance / 20, 16 * machine_epsilon<T>);
@@ -45,6 +44,9 @@ class PieceSearch {
   [[nodiscard]] const Result<T>& best() const { return best_; }
   /// True once F was seen to fall without bound along feasible points.
   [[nodiscard]] bool unbounded() const { return unbounded_; }
+
+  [[nodiscard]] bool has_pairs() const { return has_pairs_; }
+  [[nodiscard]] bool beats_best(T value) const { return value < value_to_beat(); }
 
   /// Takes a certified result as the one to beat.
   void set_best(const Result<T>& result) {
@@ -163,7 +165,6 @@ class PieceSearch {
     return best_.upper_value - 100 * (request_.tolerance * pairs_.scales().objective +
                                       machine_epsilon<T> * std::abs(best_.upper_value));
   }
-  [[nodiscard]] bool beats_best(T value) const { return value < value_to_beat(); }
 
   void visit(Sides& sides, const Node& parent) {
     if (budget_-- <= 0 || request_.deadline.passed()) return;
