@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -81,7 +82,10 @@ class CrossValidation {
   /// A `light` body, such as one product, is worth threads only on large data.
   template <class Body>
   void for_each_fold(const Body& body, bool light = true) {
-    parallel_for(folds(), light ? light_threads() : threads_, [&](Index t) { body(t, fits_[t]); });
+    const auto on_fold = [&](Index t) { body(t, fits_[t]); };
+    // Behind a std::function, each body is compiled once, and the parallel loop once for all.
+    parallel_for(folds(), light ? light_threads() : threads_,
+                 std::function<void(Index)>(std::cref(on_fold)));
   }
 
   /// Fits fall short once it has passed.

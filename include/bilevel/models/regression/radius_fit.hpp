@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "bilevel/core/types.hpp"
-#include "bilevel/models/regression/conjugate_gradient.hpp"
 #include "bilevel/models/regression/cross_validation.hpp"
+#include "bilevel/models/regression/diagonal_cg.hpp"
 
 namespace bilevel::detail {
 
@@ -33,8 +33,7 @@ class RadiusFit {
         step_(count()),
         inverse_diagonal_(count()),
         images_(count(), folds.folds()),
-        supports_(folds.features(), folds.folds()),
-        iteration_(count()) {}
+        supports_(folds.features(), folds.folds()) {}
 
   [[nodiscard]] const Vector<T>& floor() const { return floor_; }
   /// P at the last solution.
@@ -102,7 +101,7 @@ class RadiusFit {
     const Index limit = folds_->fold(0).working_loss().has_hessian() ? 50 : 5;
     for (int pass = 0; pass < 3; ++pass) {
       step_ = excess_;
-      iteration_.solve(multiply, inverse_diagonal_, T(0.02), limit, step_);
+      solve_scaled<T>(iteration_, multiply, inverse_diagonal_.data(), T(0.02), limit, step_);
       const auto blocked = trial_.head(count()).array() <= floor_.array() && step_.array() < 0;
       if (!blocked.any()) break;
       inverse_diagonal_ = blocked.select(T(0), inverse_diagonal_);
@@ -189,7 +188,7 @@ class RadiusFit {
   Vector<T> floor_, trial_, base_;
   Vector<T> norms_, excess_, step_, inverse_diagonal_;
   Matrix<T> images_, supports_;
-  ConjugateGradient<T> iteration_;
+  ConjugateGradients<T> iteration_;
   bool fitted_ = false;
 };
 

@@ -6,7 +6,7 @@
 
 #include "bilevel/core/blas.hpp"
 #include "bilevel/models/algebra/cholesky.hpp"
-#include "bilevel/models/regression/conjugate_gradient.hpp"
+#include "bilevel/models/regression/diagonal_cg.hpp"
 #include "bilevel/models/regression/working_loss.hpp"
 
 namespace bilevel::detail {
@@ -25,7 +25,7 @@ class SupportHessian {
   static constexpr T least_damping = 1e4 * machine_epsilon<T>;
 
   explicit SupportHessian(const Design<T>& design)
-      : unit_(design.columns()), inverse_diagonal_(design.columns()), iteration_(design.columns()) {
+      : unit_(design.columns()), inverse_diagonal_(design.columns()) {
     support_.reserve(design.columns());
     factored_columns_.reserve(design.gram_limit());
     blocks_.reserve(design.groups().count());
@@ -88,7 +88,7 @@ class SupportHessian {
         }
       }
     };
-    iteration_.solve(multiply, inverse_diagonal_.head(size()), accuracy, 100, v);
+    solve_scaled<T>(iteration_, multiply, inverse_diagonal_.data(), accuracy, 100, v);
   }
 
  private:
@@ -109,7 +109,7 @@ class SupportHessian {
   Vector<T> unit_, inverse_diagonal_;
   Cholesky<T> cholesky_;
   T damping_ = least_damping;
-  ConjugateGradient<T> iteration_;
+  ConjugateGradients<T> iteration_;
 };
 
 }  // namespace bilevel::detail
