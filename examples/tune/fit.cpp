@@ -4,6 +4,7 @@
 #include "bilevel/models/lasso.hpp"
 #include "bilevel/models/sparse_group_lasso.hpp"
 #include "bilevel/models/svm.hpp"
+#include "examples/tune/group_file.hpp"
 
 namespace tune {
 namespace {
@@ -11,9 +12,10 @@ namespace {
 constexpr const char* squared_loss = "half the mean squared residual";
 
 /// One search: the training rows, then any validation rows.
+template <class Data>
 class Search {
  public:
-  Search(const Input& input, const Settings& settings, const bilevel::Callback<>& callback)
+  Search(const Input<Data>& input, const Settings& settings, const bilevel::Callback<>& callback)
       : input_(input), settings_(settings), callback_(callback) {
     if (!input.validation) return;
     stacked_ = {bilevel::stack_rows(input.train.features, input.validation->features),
@@ -93,7 +95,7 @@ class Search {
         features, settings_.group_size > 0 ? settings_.group_size : demo_size);
   }
 
-  const Input& input_;
+  const Input<Data>& input_;
   const Settings& settings_;
   const bilevel::Callback<>& callback_;
   Data stacked_;
@@ -101,12 +103,17 @@ class Search {
 
 }  // namespace
 
-Fit fit_model(const Input& input, const Settings& settings, const bilevel::Callback<>& callback) {
+template <class Data>
+Fit fit_model(const Input<Data>& input, const Settings& settings,
+              const bilevel::Callback<>& callback) {
   const Search search(input, settings, callback);
   if (settings.model == "svm") return search.svm();
   if (settings.model == "lasso") return search.lasso();
   if (settings.model == "sgl") return search.sparse_group_lasso();
   return search.clean();
 }
+
+template Fit fit_model(const Input<DenseData>&, const Settings&, const bilevel::Callback<>&);
+template Fit fit_model(const Input<SparseData>&, const Settings&, const bilevel::Callback<>&);
 
 }  // namespace tune

@@ -25,6 +25,8 @@ struct Fit {
   std::optional<std::vector<Index>> suspects{};
 };
 
-Fit fit_model(const Input& input, const Settings& settings, const bilevel::Callback<>& callback);
+template <class Data>
+Fit fit_model(const Input<Data>& input, const Settings& settings,
+              const bilevel::Callback<>& callback);
 
 }  // namespace tune

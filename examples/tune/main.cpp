@@ -14,17 +14,14 @@
 namespace tune {
 namespace {
 
-constexpr int no_model = 1;
-constexpr int bad_input = 2;
-
 int fail(int code, std::string_view cause) {
   constexpr std::string_view library = "bilevel: ";
   std::cerr << "tune: " << cause.substr(cause.starts_with(library) ? library.size() : 0) << '\n';
   return code;
 }
 
-int run(const Settings& settings) {
-  const Input input = settings.demo ? generate_input(settings) : read_input(settings);
+template <class Data>
+int run(const Input<Data>& input, const Settings& settings) {
   const Fit fit = [&] {
     Watcher watcher;
     return fit_model(input, settings, std::ref(watcher));
@@ -44,18 +41,18 @@ int run(const Settings& settings) {
   return usable ? 0 : fail(no_model, "the search found no model. " + fit.model.message);
 }
 
+int run(const Settings& settings) {
+  if (settings.demo) return run(generate_input(settings), settings);
+  return has_only_tables(settings) ? run(read_input<DenseData>(settings), settings)
+                                   : run(read_input<SparseData>(settings), settings);
+}
+
 }  // namespace
 }  // namespace tune
 
 int main(int argc, char** argv) try {
   tune::Settings settings;
-  CLI::App app("Selects the hyperparameters of a linear model by bilevel optimization.", "tune");
-  tune::describe_command_line(app, settings);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : tune::bad_input;
-  }
+  if (const auto exit_code = tune::parse_command_line(argc, argv, settings)) return *exit_code;
   return tune::run(settings);
 } catch (const std::exception& error) {
   return tune::fail(tune::bad_input, error.what());

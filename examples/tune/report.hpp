@@ -44,7 +44,8 @@ inline std::string json_report(const Fit& fit, std::optional<double> test_error)
 /// A report for people, with long lists cut short.
 class TextReport {
  public:
-  TextReport(const Fit& fit, const Input& input, const Settings& settings,
+  template <class Data>
+  TextReport(const Fit& fit, const Input<Data>& input, const Settings& settings,
              std::optional<double> test_error) {
     const auto& model = fit.model;
     add("data", input.train.rows(), " rows, ", input.train.columns(), " features, ",
