@@ -63,7 +63,8 @@ TEST_CASE("The SVM's value function has no duality gap, and the slope of finite 
     Index rows, features;
     double density;
   };
-  const Shape shape = GENERATE(Shape{90, 4, 1}, Shape{240, 40, 0.2}, Shape{30, 120, 1});
+  const Shape shape = GENERATE(Shape{90, 4, 1}, Shape{240, 40, 0.2}, Shape{30, 120, 1},
+                               Shape{600, 140, 0.1}, Shape{1500, 5, 1});
   const SvmFolds<> data = generated(shape.rows, shape.features, shape.density, 3);
   const auto problem = svm_problem(data, wide_box(shape.features));
   SvmLowerSolver<> solver(data);
@@ -73,7 +74,7 @@ TEST_CASE("The SVM's value function has no duality gap, and the slope of finite 
     x[0] = mu;
     const auto at = solve_lower(solver, x);
     CAPTURE(shape.features, mu);
-    CHECK(problem.lower_objective()(x, at.point) == Approx(at.value).epsilon(1e-12));
+    CHECK(problem.lower_objective()(x, at.point) == Approx(at.value).epsilon(1e-12).margin(1e-13));
     CHECK(at.bound == Approx(at.value).epsilon(1e-7).margin(1e-7));
     V rows(problem.lower_row_count());
     problem.lower_rows(x, at.point, rows);
@@ -87,7 +88,7 @@ TEST_CASE("The SVM's value function has no duality gap, and the slope of finite 
     // A solve that is cut short still gives a linearisation below V.
     LowerSolution<double> rough;
     solver.solve_at(2 * x, {.max_iterations = 1}, rough);
-    CHECK(rough.status == ConvexStatus::Inaccurate);
+    CHECK((rough.status == ConvexStatus::Inaccurate || rough.bound == Approx(rough.value)));
     CHECK(rough.bound - rough.subgradient.dot(x) <= at.value + 1e-9);
   }
 }

@@ -191,6 +191,67 @@ TEST_CASE("With few rows per feature, select_svm tunes lambda alone unless told 
   CHECK(bounded.validation_error < model.validation_error - 0.05);
 }
 
+TEST_CASE("With a few rows per feature, select_svm drops features only if that helps on new rows") {
+  const Index features = GENERATE(40, 140);
+  const Index informative = GENERATE_COPY(Index{3}, features);
+  const Index rows = 4 * features;
+  const auto all = generate_classification<double>(
+      {.rows = rows + 2000, .features = features, .informative = informative, .seed = 5});
+  const auto data = take_rows(all, row_range(0, rows));
+  const auto test = take_rows(all, row_range(rows, 2000));
+  std::vector<double> errors;
+  const auto record = [&](const Progress<>& progress) {
+    errors.push_back(progress.upper_value);
+    return Control::Continue;
+  };
+  const auto model = select_svm(data.features, data.response, {.callbacks = {record}, .folds = 3});
+  const auto plain =
+      select_svm(data.features, data.response, {.folds = 3, .min_rows_per_feature = 100});
+  const auto splits = make_stratified_splits({.folds = 3}, data.response);
+  CHECK(model.converged());
+  CHECK(std::is_sorted(errors.rbegin(), errors.rend()));
+  CHECK(model.validation_error == Approx(cv_hinge(data, splits, model.hyperparameters)));
+  CHECK(model.plain_validation_error == Approx(plain.validation_error).margin(1e-3));
+  const double gain = plain.test_error(test.features, test.response) -
+                      model.test_error(test.features, test.response);
+  if (informative == 3) {
+    CHECK(std::ssize(model.selected_features()) < features / 4);
+    CHECK(gain > 0.02);
+  } else {
+    CHECK(std::ssize(model.selected_features()) == features);
+    CHECK(gain == Approx(0).margin(1e-3));
+  }
+
+  // A limit may fall in any stage.
+  for (Index last = 2; last < model.iterations; last += 5) {
+    const auto cut = select_svm(data.features, data.response, {.max_iterations = last, .folds = 3});
+    CHECK(cut.status == Status::IterationLimit);
+    CHECK(cut.validation_error == Approx(errors[last - 1]).margin(2e-3));
+  }
+}
+
+TEST_CASE("On many features, select_svm returns the exact SVM of the best lambda of a grid") {
+  auto data = sample(60, 200, 4);
+  SECTION("centred features") { data.features.leftCols(20).colwise() += data.response / 2; }
+  SECTION("sparse, positive features and a rare class") {
+    data.response = (data.features.col(0).array() > 1).select(V::Ones(60), -1);
+    data.features = (data.features.array() > 1).cast<double>();
+  }
+  SECTION("one wide feature that means nothing") { data.features.col(199) *= 1e3; }
+  const auto model = select_svm(data.features, data.response, {.folds = 3});
+  const auto splits = make_stratified_splits({.folds = 3}, data.response);
+  CHECK(model.converged());
+  CHECK(model.validation_error == Approx(cv_hinge(data, splits, model.hyperparameters)));
+  for (int power = -2; power <= 5; ++power) {
+    const SvmHyperparameters<double> at{std::pow(10.0, power), V::Constant(200, 1e3)};
+    CHECK(model.validation_error <= cv_hinge(data, splits, at) + 1e-4);
+  }
+  const auto [w, intercept] =
+      fit(data, {row_range(0, 60), {0}},
+          {model.hyperparameters.lambda * 3 / 2, model.hyperparameters.w_bar});
+  CHECK(detail::max_abs(data.features * (model.coefficients - w)) < 1e-5);
+}
+
 TEST_CASE("Empty columns change nothing in select_svm") {
   const auto data = sample();
   SparseRows<double> hashed(data.rows(), 600'000);

@@ -16,7 +16,17 @@ Eigen::SparseMatrix<T, Eigen::RowMajor> nonzero_rows(const Features& features) {
     rows = features.template cast<T>();
     rows.prune([](Index, Index, T value) { return value != 0; });
   } else {
-    rows = features.template cast<T>().sparseView(T(0), T(0));
+    // Eigen's conversion would build the matrix by columns first, and transpose it.
+    const auto& dense = features.eval();
+    rows.resize(dense.rows(), dense.cols());
+    rows.reserve((dense.array() != 0).count());
+    for (Index j = 0; j < dense.rows(); ++j) {
+      rows.startVec(j);
+      for (Index i = 0; i < dense.cols(); ++i) {
+        if (dense(j, i) != 0) rows.insertBack(j, i) = static_cast<T>(dense(j, i));
+      }
+    }
+    rows.finalize();
   }
   return rows;
 }
@@ -108,6 +118,38 @@ class RowStore {
     } else {
       for_each(row, [&](Index i, T value) { out[i] += factor * value; });
     }
+  }
+
+  /// out += factor diag(scale) a_row.
+  void add_scaled_to(Index row, T factor, const T* scale, T* out) const {
+    if (dense_) {
+      Eigen::Map<Vector<T>>(out, columns_) +=
+          factor * dense_row(row).cwiseProduct(Eigen::Map<const Vector<T>>(scale, columns_));
+    } else {
+      for_each(row, [&](Index i, T value) { out[i] += factor * value * scale[i]; });
+    }
+  }
+
+  /// out = v clipped to [-bounds, bounds], in the row's columns but the intercept's.
+  void clip_row(Index row, const T* v, const T* bounds, T* out) const {
+    if (dense_) {
+      const auto limits = Vector<T>::Map(bounds, columns_ - 1);
+      Vector<T>::Map(out, columns_ - 1) =
+          Vector<T>::Map(v, columns_ - 1).cwiseMin(limits).cwiseMax(-limits);
+      return;
+    }
+    for (Index k = starts_[row]; k + 1 < starts_[row + 1]; ++k) {
+      const int i = indices_[k];
+      out[i] = std::min(std::max(v[i], -bounds[i]), bounds[i]);
+    }
+  }
+
+  /// Asks the cache for the start of a row that will be read soon.
+  void prefetch([[maybe_unused]] Index row) const {
+#ifdef __GNUC__
+    __builtin_prefetch(values_.data() + starts_[row]);
+    if (!dense_) __builtin_prefetch(indices_.data() + starts_[row]);
+#endif
   }
 
   /// gram += factor a_row a_row', in the lower triangle.

@@ -47,6 +47,7 @@ class SvmFolds {
     }
     scale_ = (spread.array() > 0).select(spread, unit_);
     ridge_ = (unit_ / scale_.array()).square();
+    measure_rows();
   }
 
   [[nodiscard]] Index features() const { return ridge_.size(); }
@@ -59,11 +60,25 @@ class SvmFolds {
   /// The factor from w_i to y_i.
   [[nodiscard]] const Vector<T>& scale() const { return scale_; }
 
+  /// Internal: squared sizes of the features as they are stored, over unit^2.
+  struct Sizes {
+    Vector<T> rows{};  ///< Each row's norm.
+    T centre = 0;      ///< The norm of the mean row.
+    T spread = 0;      ///< The mean distance of the rows from it.
+    T narrowest = 0;   ///< The least of the features' variances per nonzero entry.
+  };
+  [[nodiscard]] const Sizes& sizes() const { return sizes_; }
+
   /// Summed over the folds.
   [[nodiscard]] T training_rows() const {
     T rows = 0;
     for (const Split& split : splits_) rows += static_cast<T>(split.train.size());
     return rows;
+  }
+
+  /// In an average fold's training rows.
+  [[nodiscard]] T rows_per_feature() const {
+    return training_rows() / static_cast<T>(folds() * features());
   }
 
   [[nodiscard]] Vector<T> to_x(const SvmHyperparameters<T>& given) const {
@@ -106,11 +121,35 @@ class SvmFolds {
   }
 
  private:
+  void measure_rows() {
+    const Index n = features();
+    const auto rows = static_cast<T>(store_.rows());
+    Vector<T> widths(n + 1);
+    widths << ridge_.cwiseInverse(), 0;
+    Vector<T> sums = Vector<T>::Zero(n + 1);
+    Vector<T> counts = sums;
+    sizes_.rows.resize(store_.rows());
+    for (Index row = 0; row < store_.rows(); ++row) {
+      T norm = 0;
+      store_.for_each(row, [&](Index i, T value) {
+        norm += value * value * widths[i];
+        sums[i] += signs_[row] * value;
+        counts[i] += 1;
+      });
+      sizes_.rows[row] = norm;
+    }
+    sizes_.centre = widths.dot((sums / rows).cwiseAbs2());
+    sizes_.spread = widths.sum();
+    sizes_.narrowest =
+        rows * widths.head(n).cwiseQuotient(counts.head(n).cwiseMax(T(1))).minCoeff();
+  }
+
   detail::RowStore<T> store_;
   Vector<T> signs_;
   std::vector<Split> splits_;
   Vector<T> scale_, ridge_;
   T unit_ = 1;
+  Sizes sizes_;
 };
 
 }  // namespace bilevel

@@ -5,50 +5,19 @@
 #include <span>
 #include <vector>
 
-#include "bilevel/convex/solver.hpp"
 #include "bilevel/data/folds.hpp"
 #include "bilevel/models/algebra/coupled_system.hpp"
 #include "bilevel/models/svm/bound_rows.hpp"
+#include "bilevel/models/svm/hinge_program.hpp"
 #include "bilevel/models/svm/hinge_rows.hpp"
-#include "bilevel/models/svm/ridge_weight.hpp"
 
 namespace bilevel::detail {
 
-/// The form that the lower level and iP-DCA's subproblem share. Over a matrix u with a column
-/// (w_t, intercept) for each fold and a last one for the bounds, and over mu:
-///
-///     min  sum_t (training hinges + validation_weights_t validation hinges)
-///          + sum_t,i ridge_i w_ti^2 / (2 mu) + the other terms of `mu`
-///          + linear . u + 1/2 sum proximal (u - centre)^2
-///
-/// subject to |w_t| <= bounds and floor <= bounds <= limit.
+/// The runs that a fold of this many rows is cut into. With one, threads would only cost time.
 template <Real T>
-struct HingeProgram {
-  Vector<T> ridge{}, floor{}, limit{}, validation_weights{};
-  RidgeWeight<T> mu{};
-  Matrix<T> linear{}, proximal{}, centre{};
-};
-
-enum class HingeMode {
-  Fit,     ///< The training rows alone, under fixed bounds.
-  Search,  ///< The validation rows too, and the bounds are variables.
-};
-
-template <Real T>
-struct HingeRequest {
-  /// The result solves the program exactly once margins and bounds are moved by this much.
-  T tolerance = T(1e-8);
-  T gap = 0;            ///< A duality gap that is good enough, if positive.
-  Index max_steps = 0;  ///< 0 for the default.
-  Deadline deadline{};
-  int threads = 1;
-};
-
-template <Real T>
-HingeRequest<T> hinge_request(const ConvexRequest<T>& request) {
-  return {.tolerance = std::max(request.tolerance, 100'000 * machine_epsilon<T>),
-          .max_steps = request.max_iterations,
-          .deadline = request.deadline};
+Index count_parts(const RowStore<T>& store, Index rows) {
+  const Index work = rows * (store.entries() / store.rows() + 8);
+  return work < 30'000 ? 1 : std::min<Index>(2 + work / 600'000 * 2, 8);
 }
 
 /// Solves a HingeProgram by the augmented Lagrangian method, with semismooth Newton steps and a
@@ -82,9 +51,15 @@ class HingeNewton {
   [[nodiscard]] Matrix<T>& point() { return u_; }
   [[nodiscard]] T mu() const { return mu_; }
   [[nodiscard]] Index steps() const { return steps_; }
-  [[nodiscard]] const std::vector<HingeRows<T>>& parts() const { return parts_; }
-  /// False if the folds are so small that a second thread would only cost time.
-  [[nodiscard]] bool worth_threads() const { return std::ssize(parts_) > count_; }
+
+  /// The hinges' multipliers in a single fold, by slot.
+  void copy_forces(Ref<T> forces) const {
+    for (const HingeRows<T>& part : parts_) part.copy_forces(forces);
+  }
+  void start_from_forces(ConstRef<T> forces) {
+    for (HingeRows<T>& part : parts_) part.set_multipliers(forces);
+    warm_ = true;
+  }
 
   [[nodiscard]] T gap() const {
     T sum = bounds_.complementarity();
@@ -109,6 +84,7 @@ class HingeNewton {
       // Rockafellar's test: the minimisation's error is small beside the multipliers' step.
       if (!settled && (accurate || decrement > T(0.3) * squared_change())) continue;
       const bool done = settled && (accurate || (request.gap > 0 && gap() <= request.gap));
+      if (done && sleepers_moved()) continue;
       for (HingeRows<T>& part : parts_) part.accept_forces();
       bounds_.accept_forces();
       if (done) return true;
@@ -128,8 +104,7 @@ class HingeNewton {
       if (free_) rows.insert(rows.end(), splits[t].validation.begin(), splits[t].validation.end());
       // The parts depend on the data alone, so that no sum depends on the thread count.
       const Index size = std::ssize(rows);
-      const Index work = size * (store.entries() / store.rows() + 8);
-      const Index pieces = work < 30'000 ? 1 : std::min<Index>(2 + work / 600'000 * 2, 8);
+      const Index pieces = count_parts(store, size);
       for (Index k = 0; k < pieces; ++k) {
         const Index first = size * k / pieces;
         const auto run = std::span(rows).subspan(first, size * (k + 1) / pieces - first);
@@ -156,7 +131,7 @@ class HingeNewton {
   [[nodiscard]] T tau() const { return sigma_ * stiffness_; }
 
   void start(int threads) {
-    threads_ = worth_threads() ? thread_count(threads) : 1;
+    threads_ = std::ssize(parts_) > count_ ? thread_count(threads) : 1;
     steps_ = 0;
     sigma_ = warm_ ? 10 : 1;  // The band is 1 / sigma of a margin wide.
     warm_ = true;
@@ -184,6 +159,20 @@ class HingeNewton {
   void move(T step) {
     for_each_part([&](HingeRows<T>& part) { part.move(step, sigma_); });
     collect_switches();
+  }
+
+  /// Wakes the rows that a step along d might disturb. False if there are none.
+  bool wake(T step) {
+    const auto disturbed = [&](const HingeRows<T>& part) { return part.disturbs(step); };
+    if (std::ranges::none_of(parts_, disturbed)) return false;
+    for_each_part([&](HingeRows<T>& part) { part.wake(u_.col(part.fold()).data(), step); });
+    return true;
+  }
+
+  bool sleepers_moved() {
+    if (!wake(infinity<T>)) return false;
+    move(0);
+    return switched_;
   }
 
   void collect_switches() {
@@ -249,13 +238,22 @@ class HingeNewton {
   T search() {
     const T slope = inner(gradient_, d_, count_ + 1);
     if (!(slope < 0 && std::isfinite(slope))) return -slope;
+    do {
+      step_ = best_step(slope);
+    } while (wake(step_));
+    u_ += step_ * d_;
+    move(step_);
+    return -slope;
+  }
+
+  T best_step(T slope) {
     for_each_part([&](HingeRows<T>& part) { part.aim(d_.col(part.fold()).data(), sigma_); });
     bounds_.aim(d_, tau());
     const T wd = inner(ridge_gradient_, d_, count_);
     T dd = 0;
     for (Index t = 0; t < count_; ++t) dd += program_.ridge.dot(d_.col(t).head(n_).cwiseAbs2());
     const T proximal = program_.proximal.cwiseProduct(d_.cwiseAbs2()).sum();
-    step_ = minimise_along(slope, [&](T t, T low, T high) {
+    return minimise_along(slope, [&](T t, T low, T high) {
       const T q = std::max(q_ + t * (2 * wd + t * dd), T(0));
       const T mu = program_.mu.minimiser(q);
       const T rate = wd + t * dd;
@@ -264,9 +262,6 @@ class HingeNewton {
       total += ramps_at(t, low, high);
       return total;
     });
-    u_ += step_ * d_;
-    move(step_);
-    return -slope;
   }
 
   /// A larger penalty throws most rows out of the band, though they will come back. So the first

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cmath>
+#include <map>
+#include <optional>
+
+#include "bilevel/models/svm/search.hpp"
+
+namespace bilevel::detail {
+
+/// The search for lambda alone, with the loosest bounds. Each stage returns a status only if it
+/// ended the search.
+///
+/// With many features a fit gets slower as mu grows. So the scan starts later, takes half powers,
+/// and ends soon after the best.
+template <Real T>
+class LambdaScan {
+ public:
+  explicit LambdaScan(SvmSearch<T>& search)
+      : search_(search),
+        data_(search.data),
+        frugal_(has_many_features(data_)),
+        rows_(data_.training_rows() / static_cast<T>(data_.folds())),
+        stride_(frugal_ ? T(0.5) : T(1)) {
+    const T norm = std::log10(data_.sizes().spread);
+    least_ = frugal_ ? std::round(-2 * norm) / 2 : std::floor(-std::log10(rows_) - norm / 2);
+  }
+
+  /// Goes up from a mu at which the ridge term outweighs the hinges until even the narrowest
+  /// feature no longer feels it. Then it goes down for as long as the least is the best.
+  std::optional<Status> try_powers() {
+    Matrix<T> previous;
+    for (T power = least_;; power += stride_) {
+      SvmRefit<T> tried = try_power(power);
+      if (const auto end = search_.report()) return end;
+      if (is_last(tried, previous)) break;
+      previous.swap(tried.y);
+    }
+    if (!search_.best.solved) return Status::BackEndFailed;
+    while (best_ == least_) {
+      try_power(least_ -= stride_);
+      if (const auto end = search_.report()) return end;
+    }
+    return std::nullopt;
+  }
+
+  /// Goes on to quarter powers around the best, the side with the lower error first.
+  std::optional<Status> refine() {
+    for (; stride_ > T(0.25); stride_ /= 2) {
+      const T centre = best_;
+      const T below = error_at(centre - stride_) - search_.best.error;
+      const T above = error_at(centre + stride_) - search_.best.error;
+      // A convex error can fall by no more than its larger rise.
+      if (frugal_ && std::max(above, below) < T(5e-3) * search_.best.error) break;
+      for (const T side : {T(0.5), T(-0.5)}) {
+        try_power(centre + (above < below ? side : -side) * stride_);
+        if (const auto end = search_.report()) return end;
+        if (best_ != centre) break;
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] T least_mu() const { return std::pow(T(10), least_); }
+
+ private:
+  /// Solves the SVM at mu = 10^power, and keeps it if it is the best so far.
+  SvmRefit<T> try_power(T power) {
+    Vector<T> x(data_.features() + 1);
+    x[0] = std::pow(T(10), power);
+    x.tail(data_.features()) = search_.loosest;
+    SvmRefit<T> tried = search_.refit(x, search_.rough());
+    errors_[power] = tried.error;
+    const T margin = frugal_ ? search_.accuracy : search_.accuracy / 10;
+    if (tried.solved && tried.error < search_.best.error - margin) {
+      search_.best = tried;
+      best_ = power;
+    }
+    return tried;
+  }
+
+  [[nodiscard]] T error_at(T power) const {
+    return errors_.contains(power) ? errors_.at(power) : infinity<T>;
+  }
+
+  [[nodiscard]] bool is_last(const SvmRefit<T>& tried, const Matrix<T>& previous) const {
+    const T mu = tried.x[0];
+    // Once the ridge lets every feature fit single rows, a lower one seldom helps again.
+    const bool loose = mu * data_.sizes().spread >= 2 && mu * rows_ * data_.sizes().narrowest >= 10;
+    if (frugal_ && loose && search_.best.solved && search_.best.x[0] < mu) return true;
+
+    const T change = previous.size() > 0 ? max_abs(tried.y - previous) : infinity<T>;
+    const bool unmoved = change <= 10 * search_.accuracy * max_abs(tried.weights());
+    const T slack = mu / data_.ridge().maxCoeff();
+    T hinges = 0;
+    for (Index t = 0; t < data_.folds(); ++t) hinges += search_.lower.fits()[t].hinge();
+    return slack >= 1000 || (unmoved && (hinges < 1 || slack >= 1));
+  }
+
+  SvmSearch<T>& search_;
+  const SvmFolds<T>& data_;
+  bool frugal_;
+  T rows_;                           ///< That an average fold trains on.
+  T stride_, least_ = 0, best_ = 0;  ///< Powers of ten, of mu.
+  std::map<T, T> errors_;            ///< By power.
+};
+
+}  // namespace bilevel::detail
