@@ -1,9 +1,7 @@
 #pragma once
 
-#include <Eigen/Cholesky>
-#include <vector>
-
 #include "bilevel/core/types.hpp"
+#include "bilevel/models/algebra/tiles.hpp"
 
 namespace bilevel::detail {
 
@@ -37,7 +35,7 @@ class Cholesky {
     for (T lift = 8 * machine_epsilon<T>; size > 0 && lift < 1000; lift *= 1000) {
       fill(matrix);
       matrix.diagonal() *= 1 + lift;
-      if (Eigen::LLT<MatrixRef<T>>(matrix).info() == Eigen::Success) return;
+      if (factor_lower<T>(matrix)) return;
     }
   }
 
@@ -50,7 +48,7 @@ class Cholesky {
     const Index n = v.size();
     for (Index i = 0; i < n; ++i) {
       v[i] /= l(i, i);
-      v.tail(n - i - 1) -= v[i] * l.col(i).tail(n - i - 1);
+      add_scaled(v.data() + i + 1, -v[i], l.col(i).data() + i + 1, n - i - 1);
     }
     for (Index i = n - 1; i >= 0; --i) {
       v[i] = (v[i] - l.col(i).tail(n - i - 1).dot(v.tail(n - i - 1))) / l(i, i);
