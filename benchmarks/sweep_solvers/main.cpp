@@ -22,7 +22,7 @@ struct Settings {
   std::vector<std::string> ways{"double",  "certificate", "float", "minimax",
                                 "forward", "reverse",     "ipopt"};
   std::vector<Index> sizes{10, 30, 100, 1000, 10'000};
-  std::uint64_t seed = 1;
+  std::uint64_t seed = 2027;
   double limit = 20;
 };
 
