@@ -1,29 +1,36 @@
 #pragma once
 
-#include "bilevel/lower/recession.hpp"
+#include <cstdint>
+
+#include "bilevel/dca/options.hpp"
 #include "bilevel/refine/piece_search.hpp"
 #include "bilevel/refine/reduced_descent.hpp"
 
 namespace bilevel::detail {
 
-/// Ends a run on a smooth bilevel program with the finish and the certificate of BiC-GAFFA, from
-/// the iterate and the lower level's multipliers. The result has not converged if that fails. A
-/// small problem may `escape` to a better solution, or search for one on its `last_chance`.
+enum class Finish : std::uint8_t {
+  InX,         ///< A descent in x, which may start anywhere.
+  Newton,      ///< On the optimality conditions, from a nearly feasible point.
+  LastChance,  ///< The same, and a search of the other pieces even if that fails.
+};
+
+/// Ends a run on a smooth bilevel program with the means and the certificate of BiC-GAFFA, from the
+/// iterate and the lower level's multipliers. The result has not converged if that fails.
 template <Real T>
-Result<T> finish_smoothly(const Oracle<T>& o, const Vector<T>& point, T tolerance,
-                          const Deadline& deadline, bool escape, bool last_chance) {
-  Result<T> found;
-  // Without rows or bounds y*(x) is smooth, and a descent in x is cheaper than Newton's method.
-  if (o.ny > 40 && o.nz == 0 && !has_pairs(o)) descend_in_x(o, point, tolerance, deadline, found);
-  if (!found.converged()) {
-    PieceSearch<T> search(o, point, tolerance, deadline);
-    search.finish(point);
-    if (escape && is_small(o) && (last_chance || search.best().converged())) search.escape(point);
-    found = search.best();
+Result<T> finish(Finish way, const Oracle<T>& o, const Vector<T>& point,
+                 const IpDcaOptions<T>& options, const Deadline& deadline) {
+  if (way == Finish::InX) {
+    // Rows or bounds would kink y*(x), and with few y Newton's method is cheaper.
+    Result<T> found;
+    if (o.ny > 40 && o.nz == 0 && !has_pairs(o))
+      descend_in_x(o, point, options.tolerance, deadline, found);
+    return found;
   }
-  if (found.converged() && Recession<T>(o, o.point_of(found)).along(Vector<T>::Zero(o.ny)))
-    return {};
-  return found;
+  PieceSearch<T> search(o, point, options.tolerance, deadline);
+  search.finish(point);
+  if (options.escape && is_small(o) && (way == Finish::LastChance || search.best().converged()))
+    search.escape(point);
+  return search.best();
 }
 
 /// Whether a lower-level solution meets G with an F below `value`.

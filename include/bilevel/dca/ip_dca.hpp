@@ -137,32 +137,33 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
     return true;
   }
 
+  [[nodiscard]] bool refines() const { return smooth_finish && this->options().refine; }
   [[nodiscard]] bool finish_is_costly() const override {
-    return smooth_finish && !detail::is_small(model_->oracle());
+    return refines() && !detail::is_small(model_->oracle());
   }
 
   std::optional<Status> finish_early(Result<T>& result) override {
-    if (!smooth_finish || !this->options().refine || this->violation() > T(1e-2))
-      return std::nullopt;
+    if (!refines() || this->violation() > T(1e-2)) return std::nullopt;
     solve_lower(detail::unwrap(lower_solver_), this->z_);
     if (model_->rises_above_value(subproblem_.convexification()))
       return Status::LowerNotJointlyConvex;
-    return refine(result, false) ? std::optional(Status::Converged) : std::nullopt;
+    return refine(detail::Finish::Newton, result) ? std::optional(Status::Converged) : std::nullopt;
   }
 
-  /// Replaces the result by a certified solution from Newton's method, unless that is worse than
-  /// the refit at the iterate's x, which `lower()` holds.
-  bool refine([[maybe_unused]] Result<T>& result, [[maybe_unused]] bool last_chance) {
+  bool descend(Result<T>& result) override { return refine(detail::Finish::InX, result); }
+
+  /// Replaces the result by the finish's certified solution, unless that is worse than the last
+  /// lower-level solution.
+  bool refine([[maybe_unused]] detail::Finish way, [[maybe_unused]] Result<T>& result) {
     if constexpr (smooth_finish) {
-      const IpDcaOptions<T>& options = this->options();
+      if (!refines()) return false;
       const Oracle<T>& o = model_->oracle();
-      Result<T> found =
-          detail::finish_smoothly(o, model_->point(x(), y(), lower().multipliers),
-                                  options.tolerance, this->deadline_, options.escape, last_chance);
+      Result<T> found = detail::finish(way, o, model_->point(x(), y(), lower().multipliers),
+                                       this->options(), this->deadline_);
       if (!found.converged()) return false;
-      const T margin = std::sqrt(options.tolerance) / 10 * this->measured_unit();
+      const T margin = std::sqrt(this->options().tolerance) / 10 * this->measured_unit();
       if (lower_solved() &&
-          detail::beats(o, model_->point(x(), lower().point), found.upper_value - margin))
+          detail::beats(o, model_->point(lower_x(), lower().point), found.upper_value - margin))
         return false;
       result = std::move(found);
       model_->to_own_units(result);
@@ -178,13 +179,13 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
     const std::optional<Status> failure = write_linearisation();
     result.certificate = {.tolerance = this->options().tolerance};
     const bool open = reason == Status::Converged || reason == Status::Stalled;
-    const bool may_refine =
-        open && this->options().refine && failure != Status::LowerNotJointlyConvex;
+    const bool may_refine = open && failure != Status::LowerNotJointlyConvex;
     // Where F's gradient vanishes the penalty leaves no error for a finish to remove.
     const bool refines_first =
         reason == Status::Stalled || failure || !finish_is_costly() ||
         model_->function().relative_distance(y()) > 10 * this->options().tolerance;
-    if (may_refine && refines_first && refine(result, true)) return Status::Converged;
+    if (may_refine && refines_first && refine(detail::Finish::LastChance, result))
+      return Status::Converged;
     if (reason == Status::Converged && !failure) {
       auto&& solver = detail::trusted_back_end<DefaultSubproblemBackEnd<P>>(subproblem_solver_);
       result.certificate.stationarity =
@@ -193,7 +194,7 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
     const Status found = certify(y(), result);
     if (found == Status::Converged) {
       try_limit_of_path(lower_solver, result);
-    } else if (may_refine && !refines_first && refine(result, true)) {
+    } else if (may_refine && !refines_first && refine(detail::Finish::LastChance, result)) {
       return Status::Converged;
     }
     return open ? failure.value_or(found) : name_the_cause(reason);

@@ -39,7 +39,9 @@ class DcLoop : public DcState<T> {
     if (!accepted && !probing) return true;
     if (has_grown()) return follow_growth();
     if (deadline_.passed()) return end(Status::TimeLimit);
-    if ((units_are_due() && restart_in_units()) || !settled()) return true;
+    if (units_are_due() && restart_in_units()) return true;
+    if (finish_from_afar()) return close(Status::Converged);
+    if (!settled()) return true;
 
     if (!check_back_ends_and_try_finish(accepted)) return false;
     if (passes_stopping_test()) return still_drifts() || look_across_kink() || try_to_stop();
@@ -69,6 +71,8 @@ class DcLoop : public DcState<T> {
   /// Fills the result's point, value and certificate. Returns the status that fits a run that ended
   /// with `reason`, which is Converged if the stopping test holds.
   virtual Status conclude(Status reason, Result<T>& result) = 0;
+  /// Tries a finish that needs no settled iterate, if there is one; true if it fills the result.
+  virtual bool descend(Result<T>& /*result*/) { return false; }
   [[nodiscard]] virtual bool finish_is_costly() const { return false; }
   /// May end the run before the penalty is raised. With Converged it has filled the result.
   virtual std::optional<Status> finish_early(Result<T>& /*result*/) { return std::nullopt; }
@@ -83,7 +87,7 @@ class DcLoop : public DcState<T> {
     result_ = {};
     iterations_ = 0;
     units_due_ = 1;
-    ended_ = stage_tried_ = restoring_ = false;
+    ended_ = stage_tried_ = restoring_ = descended_ = false;
     if (!std::isfinite(this->value())) end(Status::NotFinite);
   }
 
@@ -196,6 +200,12 @@ class DcLoop : public DcState<T> {
     return restart_stage();
   }
 
+  /// Once, when the first steps have chosen a region.
+  bool finish_from_afar() {
+    return iterations_ >= 5 && schedule_.by_certificate() && !std::exchange(descended_, true) &&
+           descend(result_);
+  }
+
   bool settled() { return schedule_.stationary(terms()) || schedule_.settled(terms()); }
   [[nodiscard]] bool finish_is_due() const { return !finish_is_costly() || schedule_.needs_help(); }
   bool passes_stopping_test() {
@@ -302,7 +312,7 @@ class DcLoop : public DcState<T> {
   KinkProbe<T> probe_;
   Result<T> result_;
   Index iterations_ = 0, units_due_ = 1;
-  bool ended_ = false, stage_tried_ = false, restoring_ = false;
+  bool ended_ = false, stage_tried_ = false, restoring_ = false, descended_ = false;
 };
 
 }  // namespace bilevel::detail

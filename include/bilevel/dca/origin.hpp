@@ -4,7 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "bilevel/convex/rescaling.hpp"
+#include "bilevel/convex/scaled_program.hpp"
+#include "bilevel/convex/scales.hpp"
 
 namespace bilevel::detail {
 

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "bilevel/convex/rescaling.hpp"
 #include "bilevel/dca/origin.hpp"
 
 namespace bilevel::detail {

@@ -8,6 +8,7 @@
 #include "bilevel/core/result.hpp"
 #include "bilevel/lower/lower_program.hpp"
 #include "bilevel/lower/nearest_feasible.hpp"
+#include "bilevel/lower/recession.hpp"
 #include "bilevel/lower/saddle.hpp"
 #include "bilevel/lower/scales.hpp"
 
@@ -81,14 +82,16 @@ class Certifier {
       result.end_with(Status::LowerUnbounded);
     } else if (upper > std::sqrt(tolerance_)) {
       result.end_with(Status::UpperInfeasible);
+    } else if (!certificate.passed()) {
+      result.end_with(Status::Stalled);
     } else {
-      result.end_with(certificate.passed() ? Status::Converged : Status::Stalled);
+      result.end_with(o_.minimax ? Status::Converged
+                                 : detail::Recession<T>(o_, point).judge(point, result));
     }
   }
 
   /// Replaces the point's y and z by a lower-level solution at its x, or at the nearest x that has
-  /// a
-  /// feasible point; false if none was found.
+  /// a feasible point; false if none was found.
   bool resolve(Vector<T>& point) {
     scales_ = estimate_scales(o_, point);
     if (o_.minimax) {

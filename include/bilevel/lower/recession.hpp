@@ -1,61 +1,81 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
-#include <utility>
 
 #include "bilevel/lower/oracle.hpp"
 
 namespace bilevel::detail {
 
-/// Rounding makes a point look like a solution once f is flat enough, as exp(-y) is for large y.
-/// This shows up such a point: a tenth of its size further on, within the constraints, f is still
-/// falling, and ever more slowly. A tie between vertices has a constant slope, and does not count.
+/// A point looks like a solution once f is flat enough, as exp(-y) is for large y. This shows up
+/// such a point: a tenth of its size further on, within the constraints, f is still falling, and
+/// ever more slowly. A tie between vertices has a constant slope, and does not count.
 template <Real T>
 class Recession {
  public:
-  /// The point is feasible. The oracle must outlive it.
-  Recession(const Oracle<T>& oracle, Vector<T> point)
-      : o_(oracle), point_(std::move(point)), gradient_(o_.ny), allowed_(o_.nz), rows_(o_.nz) {
-    blas::fill(o_.z(point_), 0);
-    o_.gradient_z(o_.x(point_), o_.y(point_), o_.z(point_), allowed_);
-    allowed_.head(o_.inequalities) = allowed_.head(o_.inequalities).cwiseMax(T(0));
-    allowed_ = 2 * allowed_.cwiseAbs();
+  /// The point is feasible. It and the oracle must outlive this.
+  Recession(const Oracle<T>& oracle, const Vector<T>& point) : o_(oracle), point_(point) {
+    for (Vector<T>* v : {&direction_, &gradient_, &wanted_, &y_}) v->resize(o_.ny);
+    for (Vector<T>* v : {&zero_, &allowed_, &rows_}) v->setZero(o_.nz);
+    o_.gradient_z(o_.x(point_), o_.y(point_), zero_, allowed_);
   }
 
+  /// The status of a result whose certificate has passed at the point, which it may yet fail.
+  Status judge(const Vector<T>& other, Result<T>& result) {
+    const std::optional<Status> status = fault(other);
+    if (!status) return Status::Converged;
+    result.certificate.suboptimality = infinity<T>;
+    result.upper_value = not_a_number<T>;
+    return *status;
+  }
+
+ private:
   /// LowerUnbounded if f falls for good, Stalled if its minimum is far off, and else nothing. It
-  /// looks along the direction, or the gradient if that is zero, less the entries that turn uphill.
-  std::optional<Status> along(Vector<T> direction) {
-    direction_ = std::move(direction);
-    if (max_abs(direction_) == 0 && std::isfinite(slope(0))) direction_ = -gradient_;
-    for (int round = 0; round < 3 && max_abs(direction_) > 0; ++round) {
-      direction_ /= (direction_.array().abs() / (1 + o_.y(point_).array().abs())).maxCoeff();
+  /// looks towards another point if that is downhill, and else against the gradient, and leaves out
+  /// entries that turn uphill.
+  std::optional<Status> fault(const Vector<T>& other) {
+    const auto y = o_.y(point_);
+    blas::combine(direction_, o_.y(other), -1, y);
+    slope(0);
+    if (!(blas::dot(direction_, gradient_) < 0)) blas::scale(direction_, -1, gradient_);
+    for (int round = 0; round < 3; ++round) {
+      T length = 0;
+      for (Index j = 0; j < o_.ny; ++j)
+        length = std::max(length, std::abs(direction_[j]) / (1 + std::abs(y[j])));
+      if (!(length > 0)) break;
+      blas::generate(direction_, [&](Index j) { return direction_[j] / length; });
       const T far = slope(T(0.1));
-      if (far < 0 && -far > blas::norm(direction_) * gradient_.stableNorm() / 1000) {
+      if (-far > max_abs(direction_) * max_abs(gradient_) / 1000) {
         const T middle = slope(T(0.05));
-        if (!(T(0.99) * middle < far && T(0.99) * slope(0) < middle)) return std::nullopt;
+        if (!(T(0.99) * middle < far && T(0.99) * slope(0) < middle)) break;
         return slope(1000) <= 0 ? Status::LowerUnbounded : Status::Stalled;
       }
-      direction_ = (direction_.array() * gradient_.array() < 0).select(direction_, T(0));
+      blas::generate(direction_,
+                     [&](Index j) { return direction_[j] * gradient_[j] < 0 ? direction_[j] : 0; });
     }
     return std::nullopt;
   }
 
- private:
-  /// Of f, at this distance along the direction; infinite outside the constraints.
+  /// Of f, at this distance along the direction; infinite outside Y, where a row's violation grows,
+  /// or where f is not defined.
   T slope(T distance) {
-    const Vector<T> wanted = o_.y(point_) + distance * direction_;
-    Vector<T> y = wanted;
-    o_.project(Block::Y, y);
-    o_.gradient_y(o_.x(point_), y, o_.z(point_), gradient_);
-    o_.gradient_z(o_.x(point_), y, o_.z(point_), rows_);
-    rows_.tail(o_.nz - o_.inequalities) = rows_.tail(o_.nz - o_.inequalities).cwiseAbs();
-    const bool inside = y == wanted && (rows_.array() <= allowed_.array()).all();
+    blas::combine(wanted_, o_.y(point_), distance, direction_);
+    blas::copy(y_, wanted_);
+    o_.project(Block::Y, y_);
+    o_.gradient_y(o_.x(point_), y_, zero_, gradient_);
+    o_.gradient_z(o_.x(point_), y_, zero_, rows_);
+    bool inside = blas::distance(y_, wanted_) == 0 && all_finite(gradient_);
+    for (Index i = 0; i < o_.nz; ++i) {
+      inside &= i < o_.inequalities ? rows_[i] <= 2 * std::max(allowed_[i], T(0))
+                                    : std::abs(rows_[i]) <= 2 * std::abs(allowed_[i]);
+    }
     return inside ? blas::dot(gradient_, direction_) : infinity<T>;
   }
 
   const Oracle<T>& o_;
-  Vector<T> point_, direction_, gradient_, allowed_, rows_;
+  const Vector<T>& point_;
+  Vector<T> direction_, gradient_, wanted_, y_, zero_, allowed_, rows_;
 };
 
 }  // namespace bilevel::detail

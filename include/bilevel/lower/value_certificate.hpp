@@ -77,13 +77,8 @@ Status certify_by_values(const Oracle<T>& o, const Vector<T>& own, const Vector<
   if (!std::isfinite(result.upper_value)) return Status::NotFinite;
   if (certificate.suboptimality > std::sqrt(certificate.tolerance))
     result.upper_value = not_a_number<T>;
-  if (certificate.passed()) {
-    const auto fault = proven ? std::nullopt : Recession<T>(o, point).along(o.y(refit) - y);
-    if (!fault) return Status::Converged;
-    certificate.suboptimality = infinity<T>;
-    result.upper_value = not_a_number<T>;
-    return *fault;
-  }
+  if (certificate.passed())
+    return proven ? Status::Converged : Recession<T>(o, point).judge(refit, result);
   const T upper = row_violation<T>(upper_rows, scales.upper_rows, upper_rows.size(), reach);
   return upper > std::sqrt(certificate.tolerance) ? Status::UpperInfeasible : Status::Stalled;
 }

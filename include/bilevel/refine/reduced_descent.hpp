@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "bilevel/convex/scaled_program.hpp"
 #include "bilevel/convex/smooth_solver.hpp"
 #include "bilevel/lower/certifier.hpp"
 
@@ -167,6 +168,33 @@ class ReducedProblem final : public ConvexProgram<T> {
   bool rough_ = false;
 };
 
+/// Weights, such as a penalty for each feature, spread over orders of magnitude and act through
+/// their logarithms. If x has such entries, which a box keeps from being negative, this descends in
+/// short rounds, each with their present sizes as their units.
+template <Real T>
+void descend_by_ratios(const ReducedProblem<T>& reduced, FirstOrder<T>& solver,
+                       ConvexRequest<T> request, ConvexSolution<T>& path) {
+  const Index size = reduced.size();
+  SetDescription<T> set(size);
+  if (size < 8 || !reduced.separable() || !reduced.describe(set)) return;
+  if (std::any_of(set.lower.data(), set.lower.data() + size, [](T bound) { return bound < 0; }))
+    return;
+  Vector<T> unit(size);
+  Vector<T> scratch(size);
+  const ScaledProgram<T> scaled(reduced, unit, scratch);
+  request.max_iterations = 40;
+  for (int round = 0; round < 12; ++round) {
+    // Powers of two keep a point on its bounds. An entry near 0 needs room to leave it.
+    const T least = positive_or_one(max_abs(path.point)) / 1000;
+    blas::generate(unit,
+                   [&](Index j) { return std::ldexp(T(1), std::ilogb(path.point[j] + least)); });
+    scaled.divide(path.point, 0);
+    solver.solve(scaled, request, path);
+    blas::multiply(path.point, path.point, unit);
+    if (path.status != ConvexStatus::Inaccurate || path.iterations < request.max_iterations) return;
+  }
+}
+
 /// L-BFGS on F(x, y*(x)) from a point's x, where y* is unique and smooth. Each step costs three
 /// lower-level solves, but the true F never rises, and neither the lower level's conditioning nor
 /// the units of y can mislead it. Replaces `result` if it reaches a better certified point.
@@ -187,10 +215,10 @@ void descend_in_x(const Oracle<T>& o, Vector<T> point, T tolerance, const Deadli
       scales.objective =
           std::min(scales.objective, estimate_scales(o, reduced.point(path.point)).upper);
     const T accuracy = rough ? std::sqrt(tolerance) : tolerance / 2;
-    solver.solve(
-        reduced,
-        {.tolerance = accuracy, .max_iterations = 300, .deadline = deadline, .scales = &scales},
-        path);
+    const ConvexRequest<T> request{
+        .tolerance = accuracy, .max_iterations = 300, .deadline = deadline, .scales = &scales};
+    descend_by_ratios(reduced, solver, request, path);
+    solver.solve(reduced, request, path);
     if (path.status != ConvexStatus::Solved && path.status != ConvexStatus::Inaccurate) return;
   }
   Result<T> found;
