@@ -320,6 +320,19 @@ TEST_CASE("a follower with an entropy is solved where its shares are tiny") {
   CHECK((result.y.head(n) - odds / (1 + odds.sum())).norm() < 1e-4);
 }
 
+TEST_CASE("a follower with square roots is solved from its bound, with an upper row too") {
+  // Demand is y = 1 / 4x^2, so the profit (x - 1) y is best at x = 2, or as near as the row allows.
+  const Index n = GENERATE(2, 160);
+  const double most_demand = GENERATE(1.0, 0.01);
+  const auto p = problem(SCALAR(y.sum() - x.dot(y)), SCALAR(x.dot(y) - y.cwiseSqrt().sum()), {}, {},
+                         ROWS(1, y.mean() - most_demand))
+                     .with_x_set(bilevel::Box(Vec::Constant(n, 0.1), Vec::Constant(n, 100)))
+                     .with_y_set(bilevel::Box(Vec::Zero(n), Vec::Constant(n, kInfinity)));
+  const auto result = solve(p, Vec::Ones(n), Vec::Zero(n));
+  REQUIRE(result.converged());
+  CHECK(result.x.isApprox(Vec::Constant(n, std::max(2.0, 0.5 / std::sqrt(most_demand))), 1e-4));
+}
+
 TEST_CASE("callbacks see the caller's units, and can stop a run in other units") {
   constexpr double unit = 1e-3;
   constexpr Index n = 80;

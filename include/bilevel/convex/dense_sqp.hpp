@@ -30,7 +30,7 @@ class DenseSqp {
       solution.status = ConvexStatus::Failed;
       return;
     }
-    view_.enter(solution.point);
+
     start(solution);
     radius_ = request.first_radius;
     tolerance_ = std::max(request.tolerance, 8 * machine_epsilon<T>);

@@ -39,10 +39,6 @@ class DenseView {
     free_.clear();
     kept_.clear();
     for (Index j = 0; j < size; ++j) {
-      if (set_.steep && set_.lower[j] + 4 * margin(set_.lower[j]) < set_.upper[j]) {
-        set_.lower[j] += margin(set_.lower[j]);
-        set_.upper[j] -= margin(set_.upper[j]);
-      }
       if (set_.lower[j] < set_.upper[j]) free_.push_back(j);
     }
     for (Index i = 0; i < own_rows; ++i) {
@@ -69,12 +65,6 @@ class DenseView {
 
   [[nodiscard]] Index size() const { return static_cast<Index>(free_.size()); }
   [[nodiscard]] Index rows() const { return kept() + static_cast<Index>(set_.rows.size()); }
-
-  /// Moves a point of the set off any steep bounds.
-  void enter(Vector<T>& u) const {
-    if (set_.steep)
-      blas::generate(u, [&](Index j) { return std::clamp(u[j], set_.lower[j], set_.upper[j]); });
-  }
 
   T evaluate(const Vector<T>& u, Vector<T>& values) {
     const T value = program_->evaluate(u, all_values_);
@@ -169,19 +159,12 @@ class DenseView {
   /// Below this many variables, a check costs about as much as it saves.
   static constexpr Index least_kept = 8;
 
-  /// How near a steep bound a variable may come.
-  static T margin(T bound) {
-    return std::isfinite(bound)
-               ? (std::same_as<T, float> ? T(1e-6) : T(1e-11)) * (1 + std::abs(bound))
-               : 0;
-  }
-
   /// 1 + |u|, or the distance to a steep bound if that is less.
   [[nodiscard]] T reach(const Vector<T>& u, Index at) const {
     const T usual = 1 + std::abs(u[at]);
     if (!set_.steep) return usual;
-    return std::min({usual, u[at] - set_.lower[at] + margin(set_.lower[at]),
-                     set_.upper[at] - u[at] + margin(set_.upper[at])});
+    return std::min({usual, u[at] - set_.lower[at] + set_.margin(set_.lower[at]),
+                     set_.upper[at] - u[at] + set_.margin(set_.upper[at])});
   }
 
   /// Near a steep bound it is the root of the distance, in which an entropy is evenly curved.

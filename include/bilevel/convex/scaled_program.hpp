@@ -41,12 +41,7 @@ class ScaledProgram final : public ConvexProgram<T> {
 
   bool describe(SetDescription<T>& set) const override {
     const bool described = inner_.describe(set);
-    divide(set.lower, 0);
-    divide(set.upper, 0);
-    for (SetRow<T>& row : set.rows) {
-      if (row.kind == SetRow<T>::Kind::Ball) divide(row.a, row.offset);
-      row.bound /= unit_[row.offset];
-    }
+    set.divide(0, unit_);
     return described;
   }
 

@@ -32,8 +32,7 @@ Vector<T> starting_point(AnOracle& oracle, ConstRef<T> x0, ConstRef<T> y0, Const
   Vector<T> point =
       z0.size() > 0 ? oracle.join(x0, y0, z0) : oracle.join(x0, y0, Vector<T>::Zero(oracle.nz));
   if constexpr (!P::minibatch && !P::nonsmooth) {
-    oracle.steep_bounds =
-        SmoothSolver<T>::is_small(oracle.ny, oracle.nz) && has_steep_bounds<T>(oracle, point);
+    oracle.steep_bounds = has_steep_bounds<T>(oracle, point);
   }
   return point;
 }

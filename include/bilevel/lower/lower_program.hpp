@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "bilevel/convex/program.hpp"
@@ -13,7 +14,10 @@ template <Real T>
 class LowerLevel : public ConvexProgram<T> {
  public:
   /// The oracle must outlive it.
-  explicit LowerLevel(const Oracle<T>& oracle) : oracle_(&oracle) {}
+  explicit LowerLevel(const Oracle<T>& oracle)
+      : oracle_(&oracle), inside_(oracle.steep_bounds ? oracle.ny : 0) {
+    if (oracle.steep_bounds) LowerLevel::describe(inside_);
+  }
 
   void set_x(ConstRef<T> x) {
     x_.resize(x.size());
@@ -57,15 +61,21 @@ class LowerLevel : public ConvexProgram<T> {
     blas::fill(upper, infinity<T>);
   }
 
-  void project(Ref<T> y) const override { oracle_->project(Block::Y, y); }
+  void project(Ref<T> y) const override {
+    oracle_->project(Block::Y, y);
+    for (Index j = 0; j < inside_.lower.size(); ++j)
+      y[j] = std::clamp(y[j], inside_.lower[j], inside_.upper[j]);
+  }
   bool describe(SetDescription<T>& description) const override {
-    description.steep = oracle_->steep_bounds;
-    return oracle_->describe(Block::Y, description, 0);
+    const bool described = oracle_->describe(Block::Y, description, 0);
+    if (oracle_->steep_bounds) description.steepen();
+    return described;
   }
   [[nodiscard]] bool separable() const override { return oracle_->separable(Block::Y); }
 
  private:
   const Oracle<T>* oracle_;
+  SetDescription<T> inside_;  // of steep bounds; else empty
   Vector<T> x_, slack_;
   mutable Vector<T> joint_;
   mutable Matrix<T> joint_columns_;

@@ -102,16 +102,8 @@ class ScaledOracle final : public Oracle<T> {
   [[nodiscard]] bool separable(Block block) const override { return o_.separable(block); }
 
   bool describe(Block block, SetDescription<T>& set, Index offset) const override {
-    const std::size_t known_rows = set.rows.size();
     if (!o_.describe(block, set, offset)) return false;
-    const Index first = o_.first(block);
-    divide(blas::slice(set.lower, offset, o_.count(block)), first);
-    divide(blas::slice(set.upper, offset, o_.count(block)), first);
-    for (std::size_t i = known_rows; i < set.rows.size(); ++i) {
-      SetRow<T>& row = set.rows[i];
-      if (row.kind == SetRow<T>::Kind::Ball) divide(row.a, first);
-      row.bound /= unit[first];
-    }
+    set.divide(offset, blas::slice(unit, o_.first(block), o_.count(block)));
     return true;
   }
 

@@ -64,8 +64,9 @@ class Refiner {
     // Newton's steps can strand x on a plateau of F, which a descent from the start does not reach.
     // Where active constraints make y* kinked, the search over the pieces serves better.
     const bool smooth = !result.converged() || (o_.inequalities == 0 && !at_a_bound());
-    if (smooth && is_small(o_)) descend_from_start(start_);
-    if (escaped_ || o_.size() > largest_escape || !has_pieces(o_)) return;
+    if (o_.size() > largest_escape) return;
+    if (smooth && (is_small(o_) || !result.converged())) descend_from_start(start_);
+    if (escaped_ || !has_pieces(o_)) return;
     if (!result.converged() || o_.size() <= 12 || has_pairs(o_)) escape();
   }
 

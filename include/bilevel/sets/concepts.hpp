@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -50,8 +51,39 @@ struct SetDescription {
 
   Vector<T> lower, upper;
   std::vector<SetRow<T>> rows;
-  /// Set by a program whose curvature grows without limit towards the bounds.
+  /// The program's curvature grows without limit towards the bounds.
   bool steep = false;
+
+  /// Restates the entries from `offset` on, and their rows, for the variables v / unit. Entries
+  /// that share a row share a unit.
+  void divide(Index offset, ConstRef<T> unit) {
+    for (Index j = 0; j < unit.size(); ++j) {
+      lower[offset + j] /= unit[j];
+      upper[offset + j] /= unit[j];
+    }
+    for (SetRow<T>& row : rows) {
+      if (row.offset < offset || row.offset >= offset + unit.size()) continue;
+      const T factor = 1 / unit[row.offset - offset];
+      if (row.kind == SetRow<T>::Kind::Ball) blas::scale(row.a, factor, row.a);
+      row.bound *= factor;
+    }
+  }
+
+  /// How near a steep bound a solver may come.
+  static T margin(T bound) {
+    constexpr T relative = std::same_as<T, float> ? T(1e-6) : T(1e-11);
+    return std::isfinite(bound) ? relative * (1 + std::abs(bound)) : 0;
+  }
+
+  /// Marks the bounds as steep, and draws them in by their margins.
+  void steepen() {
+    steep = true;
+    for (Index j = 0; j < lower.size(); ++j) {
+      if (lower[j] + 4 * margin(lower[j]) >= upper[j]) continue;
+      lower[j] += margin(lower[j]);
+      upper[j] -= margin(upper[j]);
+    }
+  }
 };
 
 /// A set that can write itself into the entries [offset, offset + size) of a description.
