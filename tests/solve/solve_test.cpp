@@ -333,6 +333,12 @@ TEST_CASE("a follower with square roots is solved from its bound, with an upper 
   CHECK(result.x.isApprox(Vec::Constant(n, std::max(2.0, 0.5 / std::sqrt(most_demand))), 1e-4));
 }
 
+TEST_CASE("a follower that only approaches its infimum is never said to be solved") {
+  const auto p = problem(SCALAR(square<T>(x[0] - 3.0) + square<T>(y[0] - 2.0)), SCALAR(exp(-y[0])));
+  const double y0 = GENERATE(0.0, 20.0, 283.0);
+  CHECK_FALSE(solve(p, vec({0}), vec({y0})).converged());
+}
+
 TEST_CASE("callbacks see the caller's units, and can stop a run in other units") {
   constexpr double unit = 1e-3;
   constexpr Index n = 80;

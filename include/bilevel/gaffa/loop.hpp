@@ -153,7 +153,10 @@ class GaffaLoop {
         blas::squared_distance(o.y(scratch_), s.y()) + in_y_units(o.z(scratch_), s.z(), s.gamma2);
     GaffaMeasures<T>& m = measures_;
     m.movement = std::sqrt(in_x + in_yz);
-    m.residual = s.penalty / s.gamma1 * std::sqrt(in_x * s.gamma1 / s.x_metric + in_yz);
+    // Under a huge penalty, a step that rounds to nothing says nothing of F.
+    const T rounding = machine_epsilon<T> / 4 * blas::norm(s.y());
+    m.residual =
+        s.penalty / s.gamma1 * std::max(std::sqrt(in_x * s.gamma1 / s.x_metric + in_yz), rounding);
     m.stationarity = m.residual / s.upper_slope;
     m.gap_length =
         std::sqrt(blas::squared_distance(s.theta, s.y()) + in_y_units(s.lambda, s.z(), s.gamma2) +
