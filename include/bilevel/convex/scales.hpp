@@ -112,6 +112,12 @@ Vector<T> typical_gradient(ConstRef<T> u, Index entries, const Gradient& gradien
       project(probe);
     }
     gradient(probe, sample);
+    // A probe outside the function's domain comes nearer. At a minimum, u alone would give no
+    // scale.
+    for (int retry = 0; retry < 8 && k >= 0 && !all_finite(sample); ++retry) {
+      blas::generate(probe, [&](Index j) { return u[j] + (probe[j] - u[j]) / 4; });
+      gradient(probe, sample);
+    }
     if (!all_finite(sample)) continue;
     blas::generate(sum, [&](Index j) { return sum[j] + sample[j] * sample[j]; });
     ++samples;

@@ -64,6 +64,8 @@ Vector<T> typical_primal_gradient(const Oracle<T>& o, ConstRef<T> point, Index e
   return typical_gradient<T>(centre, entries, gradient, [&](Ref<T> at) {
     o.project_point(at);
     if (!o.minimax) blas::fill(o.z(at), 0);
+    // The slope at a steep bound is not typical.
+    if (o.steep_bounds) blas::generate(at, [&](Index j) { return (at[j] + centre[j]) / 2; });
   });
 }
 
