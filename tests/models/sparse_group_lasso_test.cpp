@@ -152,6 +152,20 @@ TEST_CASE("The sparse group lasso stays clear of interpolation where features fa
   CHECK(violation(train, penalties_of(model, groups), model.coefficients, model.intercept) < 1e-8);
 }
 
+TEST_CASE("Wide data of pure noise can give the empty model") {
+  const Data data = draw(30, 90, 8);
+  const Options options{.solver = GENERATE(RegressionSolver::IpDca, RegressionSolver::BicGaffa)};
+  int empty = 0;
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    const Model model =
+        select_sparse_group_lasso(data.features, bilevel::Random(seed).normal_vector(30),
+                                  Groups::consecutive(90, 5), options);
+    CHECK(model.converged());
+    empty += model.selected_features().empty() ? 1 : 0;
+  }
+  CHECK(empty > 0);
+}
+
 TEST_CASE("Once its working sets have grown, a search does not allocate") {
   const Data data =
       bilevel::generate_group_regression({.rows = 100, .features = GENERATE(40, 150)});

@@ -119,7 +119,7 @@ class TuneTest(unittest.TestCase):
 
     def test_sgl_takes_groups_by_size_or_from_a_file(self) -> None:
         parts = [regression(40, seed) for seed in range(3)]
-        groups = self.save("groups", "\ufeff# by feature\r\n7, 7\r\n8, 8, 9, 9.0")
+        groups = self.save("groups", '\ufeff# by feature\r\n"group"\r\n7, 7\r\n"8", 8, 9, 9.0')
         for solver in ("ipdca", "gaffa"):
             report = self.holdout("sgl", parts, "--group-size", "2", "--solver", solver)
             self.assertEqual(len(report["hyperparameters"]["group_lambda"]), 3)

@@ -52,6 +52,7 @@ LassoModel<T> select_lasso(const RegressionData<T>& data, const LassoOptions<T>&
   Search<W>& search = selection.search();
   StartSearch<W> start(selection.folds(), 1e-4, 1e-3);
   start.scan_lasso(1.15);
+  start.refine_lasso();
   Status status = selection.improve(
       start.best(), [&] { return search_perspective<W>(search, options.tolerance); });
   const W lambda = search.best().penalties[features];

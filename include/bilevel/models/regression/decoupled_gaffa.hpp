@@ -122,6 +122,7 @@ Status search_by_gaffa(Search<T>& search, const Vector<T>& floor, T tolerance) {
   Vector<T> blended = betas;
   Vector<T> radii(floor.size());
   moving.refit(penalties, 1 / penalty, blended);
+  if (moving.list().empty()) return Status::Converged;
   Settling<T> settling(tolerance);
   for (T error = infinity<T>;;) {
     BicGaffa solver(problem, {},

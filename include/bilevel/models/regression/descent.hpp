@@ -35,11 +35,14 @@ class Descent {
   bool descend(ConstRef<T> penalties, T tolerance, const Deadline& deadline) {
     l1_ = penalties[penalties.size() - 1];
     const T residual = std::sqrt(2 * loss_.rough_value());
-    newton_.cheap_step(loss_, penalties);
+    newton_.cheap_step(loss_, penalties);  // It predicts the effect of new penalties.
     Index sweeps = 0;
+    int chain = 1;
     T cheap_goal = infinity<T>;
     for (Index round = 0; round < 20000; ++round) {
-      const T change = std::sqrt(sweep(penalties, round < 1000 ? T(1.3) : 1));
+      // Overshooting each coordinate's minimum speeds up sweeps on correlated columns.
+      relaxation_ = round < 1000 ? T(1.3) : 1;
+      const T change = std::sqrt(sweep(penalties));
       T size = 0;
       Index nonzeros = 0;
       for (Index k = 0; k < loss_.size(); ++k) {
@@ -58,8 +61,10 @@ class Descent {
       }
       if (++sweeps <= newton_cost(nonzeros)) continue;
       if (deadline.passed()) break;
-      // A step that was cut short is followed at once by the next.
-      for (int k = 0; k < 16 && newton_.step(loss_, penalties); ++k) ++round;
+      // A step that was cut short is followed at once by the next, the more often the less the
+      // sweeps have helped.
+      chain = std::min(2 * chain, 16);
+      for (int k = 0; k < chain && newton_.step(loss_, penalties); ++k) ++round;
       cheap_goal = change / 10;
       sweeps = 0;
       round += 10;
@@ -77,9 +82,8 @@ class Descent {
   }
 
   /// One pass over the working set. Returns twice the largest decrease that a move promised.
-  T sweep(ConstRef<T> penalties, T relaxation) {
+  T sweep(ConstRef<T> penalties) {
     T largest = 0;
-    relaxation_ = relaxation;
     for (const Run& run : loss_.runs()) {
       const T square = squared_norm(run);
       const T penalty = penalties[run.group];

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "bilevel/core/types.hpp"
 #include "bilevel/models/regression/cross_validation.hpp"
@@ -55,14 +56,16 @@ class StartSearch {
     for (T strength = largest, step = ratio; strength > T(1e-15) * largest;) {
       const T last_training = training_error_;
       const T last_error = current_.error;
-      const T fall = strength - strength / step;
-      strength /= step;
+      const T last_strength = std::exchange(strength, strength / step);
+      const T fall = last_strength - strength;
       // The path is piecewise linear, which predicts the fit up to the next change of sign.
       last_betas = current_.betas;
       current_.betas += fall * slope;
       current_.betas =
           (current_.betas.array() * last_betas.array() > 0).select(current_.betas, T(0));
       visit(strength, 0);
+      if (best_strength_ == strength) above_ = {last_strength, last_error};
+      if (best_strength_ == last_strength) below_ = {strength, current_.error};
       slope = (current_.betas - last_betas) / fall;
 
       const bool exact = training_error_ <= T(1e-20) * null_error;
@@ -79,6 +82,19 @@ class StartSearch {
     }
   }
 
+  /// Visits the vertex of the parabola through the lasso path's best point and its neighbours.
+  void refine_lasso() {
+    const T up = std::log(above_.strength / best_strength_);
+    const T down = std::log(below_.strength / best_strength_);
+    const T rise = (above_.error - best_.error) / up;
+    const T fall = (below_.error - best_.error) / down;
+    const T vertex = (rise * down - fall * up) / (2 * (rise - fall));
+    if (!(down < 0 && up > 0 && down < vertex && vertex < up) || folds_->deadline().passed())
+      return;
+    current_ = best_;
+    visit(best_strength_ * std::exp(vertex), 0);
+  }
+
   /// Moves weight from the l1 penalty to the groups for as long as that helps.
   void scan_mixtures() {
     T strength = best_strength_;
@@ -90,6 +106,10 @@ class StartSearch {
   }
 
  private:
+  struct Point {
+    T strength = not_a_number<T>, error = 0;
+  };
+
   T visit(T strength, T group_share) {
     current_.penalties << (group_share * strength) * weights_, (1 - group_share) * strength;
     // Far above the best error, a rough fit shows that as well as an exact one.
@@ -148,6 +168,7 @@ class StartSearch {
   Vector<T> weights_;
   T best_strength_ = 1;
   Candidate<T> current_, best_;
+  Point above_, below_;  ///< The best point's neighbours on the lasso path.
 };
 
 }  // namespace bilevel::detail
