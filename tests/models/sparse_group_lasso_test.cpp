@@ -152,6 +152,14 @@ TEST_CASE("The sparse group lasso stays clear of interpolation where features fa
   CHECK(violation(train, penalties_of(model, groups), model.coefficients, model.intercept) < 1e-8);
 }
 
+TEST_CASE("A search that comes near interpolation ends there, and says so") {
+  const Data data = bilevel::generate_group_regression({.rows = 60, .features = 600, .seed = 3});
+  const Groups groups = Groups::consecutive(600, 10);
+  const Model model = select_sparse_group_lasso(data.features, data.response, groups);
+  CHECK(model.message.find("interpolating") != std::string::npos);
+  CHECK(violation(data, penalties_of(model, groups), model.coefficients, model.intercept) < 1e-8);
+}
+
 TEST_CASE("Wide data of pure noise can give the empty model") {
   const Data data = draw(30, 90, 8);
   const Options options{.solver = GENERATE(RegressionSolver::IpDca, RegressionSolver::BicGaffa)};

@@ -70,6 +70,7 @@ class CrossValidation {
   [[nodiscard]] const Groups& groups() const { return design_->groups(); }
   [[nodiscard]] Index features() const { return design_->columns(); }
   [[nodiscard]] Index folds() const { return std::ssize(fits_); }
+  [[nodiscard]] bool wide() const { return features() > design_->rows(); }
   /// The size of `betas`.
   [[nodiscard]] Index size() const { return folds() * features(); }
   PenalisedFit<T>& fold(Index t) { return fits_[t]; }
@@ -103,6 +104,12 @@ class CrossValidation {
     Index rows = 0;
     for (const auto& fit : fits_) rows += fit.loss().rows(0).count;
     return static_cast<T>((betas.array() != 0).count()) / static_cast<T>(rows);
+  }
+
+  /// Whether the fit has so many nonzeros that its training error is under a share of its
+  /// validation error.
+  bool interpolates(ConstRef<T> betas, T share) {
+    return crowding(betas) > T(0.5) && error(training, betas) < share * error(validation, betas);
   }
 
   /// Minimises the training error, the penalties and `validation_weight` times the validation

@@ -120,6 +120,7 @@ class DecoupledBackEnd {
 template <Real T>
 Status search_decoupled(Search<T>& search, const Vector<T>& floor, T tolerance) {
   CrossValidation<T>& folds = search.folds();
+  search.end_near_interpolation();
   const Index count = floor.size();
   const auto problem =
       Problem(ValidationError<T>{&folds}, FlooredLoss<T>{&folds, floor})

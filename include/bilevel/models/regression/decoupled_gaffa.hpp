@@ -19,6 +19,7 @@ template <Real T>
 struct DecoupledStep {
   Vector<T> theta, y_steps, z_steps;
   T stiffness;  ///< The largest curvature after the scaling; 1 for orthogonal columns.
+  T l1_kept;    ///< The least share of the l1 multiplier that a step leaves.
 
   void start(const Oracle<T>& /*oracle*/, GaffaState<T>& s) const {
     s.theta = theta;
@@ -34,9 +35,8 @@ struct DecoupledStep {
     o.x(s.point) = o.x(s.previous) - o.x(s.direction).cwiseQuotient(s.gamma2);
     o.y(s.point) = o.y(s.previous) - y_steps.cwiseProduct(o.y(s.direction));
     o.z(s.point) = o.z(s.previous) - z_steps.cwiseProduct(o.z(s.direction));
-    // The l1 penalty alone holds most columns at zero; a fast fall would let them all in at once.
     const Index l1 = s.point.size() - 1;
-    s.point[l1] = std::max(s.point[l1], T(0.997) * s.previous[l1]);
+    s.point[l1] = std::max(s.point[l1], l1_kept * s.previous[l1]);
     o.project_point(s.point);
   }
 };
@@ -67,7 +67,9 @@ DecoupledStep<T> measure_steps(CrossValidation<T>& folds, const SplitCone<T>& co
   z_steps << curvatures,
       1 / std::max(response / static_cast<T>(folds.folds()), 1 / curvatures.maxCoeff());
   const T largest = v.norm() * static_cast<T>(folds.folds());
-  return {cone.lift(betas), scaling / v.norm(), z_steps / (2 * largest), largest};
+  // On wide data the l1 penalty holds most columns at zero; a fast fall would let them all in.
+  const T l1_kept = folds.wide() ? T(0.997) : 0;
+  return {cone.lift(betas), scaling / v.norm(), z_steps / (2 * largest), largest, l1_kept};
 }
 
 /// The columns in which BiC-GAFFA moves: on wide data, only those that some fit has worked on.
@@ -75,7 +77,7 @@ template <Real T>
 class MovingColumns {
  public:
   explicit MovingColumns(CrossValidation<T>& folds)
-      : folds_(&folds), used_(folds.features(), folds.features() <= folds.design().rows()) {
+      : folds_(&folds), used_(folds.features(), !folds.wide()) {
     list_.reserve(folds.features());
   }
 
@@ -110,6 +112,7 @@ template <Real T>
 Status search_by_gaffa(Search<T>& search, const Vector<T>& floor, T tolerance) {
   constexpr int steps_per_round = 50;
   CrossValidation<T>& folds = search.folds();
+  search.end_near_interpolation();
   MovingColumns<T> moving(folds);
   const SplitCone<T> cone(folds, moving.list());
   const T penalty = gap_penalty(search);
@@ -140,6 +143,7 @@ Status search_by_gaffa(Search<T>& search, const Vector<T>& floor, T tolerance) {
       penalties = floor + solver.z();
       // A rough refit shows whether an exact one is worth its cost.
       folds.fit(penalties, T(2e-3), betas);
+      search.note_refit(betas);
       const T before = error;
       if (folds.error(folds.validation, betas) < error && folds.fit(penalties, T(1e-5), betas)) {
         error = std::min(error, search.offer(penalties, betas));
@@ -148,8 +152,7 @@ Status search_by_gaffa(Search<T>& search, const Vector<T>& floor, T tolerance) {
       const T distance = std::sqrt(blas::squared_distance(cone.betas(solver.y()), betas));
       const T infeasibility = distance > 0 ? distance / (distance + blas::norm(betas)) : 0;
       if (const auto end = search.advance(settling, infeasibility, penalty)) return *end;
-      if (std::ssize(moving.list()) < folds.features())
-        moving.refit(penalties, 1 / penalty, blended);
+      if (folds.wide()) moving.refit(penalties, 1 / penalty, blended);
     }
   }
 }

@@ -62,6 +62,12 @@ class Search {
   [[nodiscard]] const Candidate<T>& best() const { return best_; }
   [[nodiscard]] Index iterations() const { return iterations_; }
 
+  /// Makes the search end at a refit that nearly interpolates the training rows. Beyond it, many
+  /// penalties only fit the noise of the validation rows, and fits are singular and slow.
+  void end_near_interpolation() { closest_fit_ = T(0.02); }
+  void note_refit(ConstRef<T> betas) { interpolates_ = folds_->interpolates(betas, closest_fit_); }
+  [[nodiscard]] bool interpolates() const { return interpolates_; }
+
   /// Refits at the candidate's penalties to full accuracy, whatever the time, and makes it the
   /// best. False if a fold fell short.
   bool adopt(Candidate<T> candidate) {
@@ -82,6 +88,7 @@ class Search {
       best_.penalties = penalties;
       best_.betas = betas;
       best_.error = error;
+      note_refit(betas);
     }
     return error;
   }
@@ -92,7 +99,7 @@ class Search {
                              penalty, best_.penalties, best_.betas});
     const bool interrupted = end == Status::Stopped || folds_->deadline().passed();
     if (interrupted) return end.value_or(Status::TimeLimit);
-    return settling.settled() ? Status::Converged : end;
+    return settling.settled() || interpolates_ ? Status::Converged : end;
   }
 
   static constexpr T exact = T(1e-10);
@@ -102,6 +109,8 @@ class Search {
   Check check_;
   Candidate<T> best_;
   Index iterations_ = 0;
+  T closest_fit_ = 0;
+  bool interpolates_ = false;
 };
 
 /// The weight of the lower level's gap beside the validation error. The penalised problem fits the

@@ -99,13 +99,16 @@ class Selection {
     model.intercept = static_cast<T>(loss.intercept(beta));
   }
 
-  static void describe_end(Status status, bool solved, LinearModel<T>& model) {
+  void describe_end(Status status, bool solved, LinearModel<T>& model) const {
     if (!solved) {
       model.end_with(Status::BackEndFailed, "The last refit fell short of full accuracy.");
     } else if (status == Status::Converged) {
       model.status = status;
       model.message =
-          "The search has settled, and the model is refit exactly at its best penalties.";
+          text("The search has ",
+               search_.interpolates() ? "come as near to interpolating the training rows as it may"
+                                      : "settled",
+               ", and the model is refit exactly at its best penalties.");
     } else {
       model.end_with(status, "The model is refit exactly at the best penalties so far.");
     }

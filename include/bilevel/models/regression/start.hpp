@@ -118,8 +118,7 @@ class StartSearch {
     const bool fitted = folds_->fit(current_.penalties, tolerance, current_.betas);
     current_.error = fitted ? folds_->error(folds_->validation, current_.betas) : infinity<T>;
     training_error_ = folds_->error(folds_->training, current_.betas);
-    interpolates_ = training_error_ < closest_fit_ * current_.error &&
-                    folds_->crowding(current_.betas) > T(0.5);
+    interpolates_ = folds_->interpolates(current_.betas, closest_fit_);
     if (current_.error < best_.error) {
       best_ = current_;
       best_strength_ = strength;
