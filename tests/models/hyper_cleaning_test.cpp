@@ -80,6 +80,17 @@ TEST_CASE("Cleaning costs under a point of accuracy when the labels are right") 
   CHECK(cost / 5 < 0.01);
 }
 
+TEST_CASE("Cleaning does no harm where features far outnumber the validation rows") {
+  auto data = generate_sparse_classification({.rows = 3000, .informative = 20}, 0.5);
+  data.features.conservativeResize(3000, 4000);
+  data.features += generate_sparse_classification({.rows = 3000, .features = 4000}, 0.003).features;
+  const auto task = example::draw_noisy_labels(data, 600, 100, 0.25, 1);
+  const auto model = clean(task);
+  CHECK(model.converged());
+  check_refit(model, task);
+  CHECK(test_error(model, task) < test_error(clean(task, {.max_iterations = 0}), task));
+}
+
 TEST_CASE("Cleaning mends labels that are wrong in one direction") {
   auto task = make_task(0);
   for (Index row = 0; row < task.train.rows(); row += 2) task.train.response[row] = -1;

@@ -231,10 +231,14 @@ TEST_CASE("With a few rows per feature, select_svm drops features only if that h
 }
 
 TEST_CASE("On many features, select_svm returns the exact SVM of the best lambda of a grid") {
-  auto data = sample(60, 200, 4);
+  constexpr Index rows = 180;
+  auto data = sample(rows, 200, 4);
+  SECTION("a strong common factor") {
+    data.features.colwise() += 10 * sample(rows, 1).features.col(0);
+  }
   SECTION("centred features") { data.features.leftCols(20).colwise() += data.response / 2; }
   SECTION("sparse, positive features and a rare class") {
-    data.response = (data.features.col(0).array() > 1).select(V::Ones(60), -1);
+    data.response = (data.features.col(0).array() > 1).select(V::Ones(rows), -1);
     data.features = (data.features.array() > 1).cast<double>();
   }
   SECTION("one wide feature that means nothing") { data.features.col(199) *= 1e3; }
@@ -247,7 +251,7 @@ TEST_CASE("On many features, select_svm returns the exact SVM of the best lambda
     CHECK(model.validation_error <= cv_hinge(data, splits, at) + 1e-4);
   }
   const auto [w, intercept] =
-      fit(data, {row_range(0, 60), {0}},
+      fit(data, {row_range(0, rows), {0}},
           {model.hyperparameters.lambda * 3 / 2, model.hyperparameters.w_bar});
   CHECK(detail::max_abs(data.features * (model.coefficients - w)) < 1e-5);
 }

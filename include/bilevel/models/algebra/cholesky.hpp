@@ -65,12 +65,6 @@ void add_products(MatrixRef<T> out, T factor, MatrixRef<T> w) {
   if (w.size() > 0) out.template selfadjointView<Eigen::Lower>().rankUpdate(w, factor);
 }
 
-/// The lower triangle of `out` += factor W' W.
-template <Real T>
-void add_inner_products(MatrixRef<T> out, T factor, MatrixRef<T> w) {
-  if (w.size() > 0) out.template selfadjointView<Eigen::Lower>().rankUpdate(w.transpose(), factor);
-}
-
 /// W = W L'^-1, for a lower triangular L.
 template <Real T>
 void divide_by_transpose(MatrixRef<T> w, MatrixRef<T> l) {

@@ -51,7 +51,8 @@ class GramSystem {
   [[nodiscard]] Index columns() const { return store_->columns(); }
   [[nodiscard]] Index weighted_rows() const { return weighted_; }
   /// True if the next factorisation is of K.
-  [[nodiscard]] bool by_rows() const { return columns() > 32 && 2 * weighted_ < columns(); }
+  [[nodiscard]] bool by_rows() const { return prefers_rows(T(weighted_), T(columns())); }
+  static bool prefers_rows(T rows, T columns) { return columns > 32 && 2 * rows < columns; }
 
   /// Numbers the weighted rows from zero, for row() and weight(), until a weight changes.
   void list_weighted_rows() {
@@ -195,8 +196,7 @@ class GramSystem {
   std::vector<Index> rows_;
   std::vector<T> weights_, summed_;  ///< By slot: c, and the c that is in `sum_`.
   std::vector<char> listed_;
-  std::vector<Index>
-      active_;  ///< The slots that have a weight, or had one since the last factoring.
+  std::vector<Index> active_;  ///< The slots that have had a weight since the last factoring.
   Index weighted_ = 0, updates_ = 0, factored_rows_ = -1;
   bool sum_current_ = false;
   Matrix<T> sum_;

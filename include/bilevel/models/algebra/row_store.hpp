@@ -82,6 +82,10 @@ class RowStore {
   /// Each feature's standard deviation (without an intercept: root mean square); 0 if constant.
   [[nodiscard]] const Vector<T>& spread() const { return spread_; }
 
+  /// The least spread of a varying feature, as if only the rows with an entry counted: a rare word
+  /// is not narrow. Infinite if no feature varies.
+  [[nodiscard]] T narrowest() const { return narrowest_; }
+
   /// Calls visit(column, value) on the stored entries of a row, in order.
   template <class Visit>
   void for_each(Index row, const Visit& visit) const {
@@ -207,6 +211,10 @@ class RowStore {
     for (Index i = 0; i < n; ++i) {
       const T squares = spread_[i] + static_cast<T>(zeros[i]) * mean[i] * mean[i];
       spread_[i] = largest[i] * std::sqrt(squares / static_cast<T>(rows_));
+      if (spread_[i] > 0) {
+        narrowest_ = std::min(narrowest_,
+                              largest[i] * std::sqrt(squares / static_cast<T>(rows_ - zeros[i])));
+      }
       shift_[i] = dense_ || zeros[i] == 0 ? largest[i] * mean[i] : T(0);
       scale_[i] = layout.standardise && spread_[i] > 0 ? spread_[i] : T(1);
     }
@@ -218,6 +226,7 @@ class RowStore {
   std::vector<int> indices_;
   std::vector<Index> starts_;
   Vector<T> shift_, scale_, spread_;
+  T narrowest_ = infinity<T>;
 };
 
 }  // namespace bilevel::detail

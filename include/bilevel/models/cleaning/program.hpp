@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <deque>
 #include <utility>
 #include <vector>
 
@@ -54,6 +53,7 @@ class CleaningProgram {
         by_split_(std::ssize(splits)),
         mean_model_(store.columns()),
         model_gradient_(store.columns()) {
+    svms_.reserve(splits.size());
     for (const Split& split : splits) {
       svms_.emplace_back(store, split.train);
       for (const Index row : split.train) share_[row] += 1;
@@ -154,12 +154,18 @@ class CleaningProgram {
 
   /// F and its gradient. The prior looks at the mean of the splits' models.
   T upper(ConstRef<T> x, ConstRef<T> y, Ref<T> dx, Ref<T> dy) {
-    mean_model_ = Matrix<T>::Map(y.data(), store_.columns(), split_count()).rowwise().mean();
-    const T value = validation_loss(y, dy) + prior_value(x, dx);
-    for (Index t = 0; t < split_count(); ++t) {
-      part(dy, t) += model_gradient_ / static_cast<T>(split_count());
+    if (last_.x.size() == 0 || x != last_.x || y != last_.y) {
+      last_.x = last_.dx = x;
+      last_.y = last_.dy = y;
+      mean_model_ = Matrix<T>::Map(y.data(), store_.columns(), split_count()).rowwise().mean();
+      last_.value = validation_loss(y, last_.dy) + prior_value(x, last_.dx);
+      for (Index t = 0; t < split_count(); ++t) {
+        part(last_.dy, t) += model_gradient_ / static_cast<T>(split_count());
+      }
     }
-    return value;
+    dx = last_.dx;
+    dy = last_.dy;
+    return last_.value;
   }
 
  private:
@@ -174,18 +180,17 @@ class CleaningProgram {
   /// The prior at x and mean_model_. Its gradient in the latter goes to model_gradient_.
   T prior_value(ConstRef<T> x, Ref<T> dx) {
     const auto rows = static_cast<T>(x_size());
-    for (Index k = 0; k < x_size(); ++k) {
-      const auto [loss, pull] = logistic_loss(store_.dot(row(k), mean_model_.data()));
-      misfit_[k] = x[k] + prior.slope * loss;
-      pull_[k] = pull;
-    }
+    auto misfit = misfit_.array();
+    auto pull = pull_.array();
+    for (Index k = 0; k < x_size(); ++k) misfit[k] = store_.dot(row(k), mean_model_.data());
+    // With m the margin: the loss is log(1 + e^-|m|) - min{m, 0}, and its slope e^-loss - 1.
+    pull = (1 + (-misfit.abs()).exp()).log() - misfit.min(T(0));
+    misfit = x.array() + prior.slope * pull;
+    pull = 1 - (-pull).exp();
     centre(misfit_);
-    T cost = 0;
-    for (Index k = 0; k < x_size(); ++k) {
-      const T excess = misfit_[k];
-      dx[k] = excess > 0 ? std::expm1(excess) : excess;
-      cost += excess > 0 ? dx[k] - excess : excess * excess / 2;
-    }
+    const auto below = misfit.min(T(0));
+    dx.array() = misfit.max(T(0)).exp() - 1 + below;
+    const T cost = (dx.array() - misfit + below.square() / 2).sum();
     centre(dx);
     dx *= prior.spread / rows;
 
@@ -205,10 +210,14 @@ class CleaningProgram {
   const RowStore<T>& store_;
   const std::vector<Split>& splits_;
   int threads_;
-  std::deque<WeightedSvm<T>> svms_;
+  std::vector<WeightedSvm<T>> svms_;
   std::vector<Index> trained_;
   Vector<T> share_, weights_, by_row_, by_split_, mean_model_, model_gradient_;
   Vector<T> log_weights_, class_contrast_, misfit_, pull_;
+  struct {
+    Vector<T> x, y, dx, dy;
+    T value = 0;
+  } last_;  ///< Of `upper`: the step rule and the loop ask for the same point.
 };
 
 /// The program's F as a functor.

@@ -11,19 +11,22 @@
 namespace bilevel::detail {
 
 /// The relative accuracy of fits that only guide the search.
-inline constexpr double rough_fit = 1e-6;
+inline constexpr double rough_fit = 1e-4;
 
 /// The common log weight with the least validation loss, on a grid that starts from the features'
 /// scale. Leaves its fit in y. NaN if no fit succeeds.
 template <Real T>
 T best_common_level(CleaningProgram<T>& program, const RowStore<T>& store, T validation_rows,
                     const Deadline& deadline, Vector<T>& y) {
-  const auto spread = store.spread().array();
-  const bool varies = (spread > 0).any();
+  const bool varies = store.narrowest() < infinity<T>;
   // At the usual level, a row's weight times its squared norm is about 1.
   const T usual = varies ? -2 * std::log(store.spread().stableNorm()) : 0;
-  const T finest = varies ? -2 * std::log((spread > 0).select(spread, infinity<T>).minCoeff()) : 0;
+  if (!(std::abs(usual) < 650)) return not_a_number<T>;  // The weights would overflow.
+  const T finest = varies ? -2 * std::log(store.narrowest()) : 0;
   const T last = std::min(std::max(usual + 4, finest - 2), usual + 40);
+
+  // From here on all features take part, and a higher level seldom helps after one that did not.
+  const T loose = std::max(usual, finest - std::log(static_cast<T>(program.x_size()) / 10));
 
   Vector<T> x(program.x_size());
   Vector<T> fit = Vector<T>::Zero(program.y_size());
@@ -42,7 +45,7 @@ T best_common_level(CleaningProgram<T>& program, const RowStore<T>& store, T val
       best_level = level;
       y = fit;
     }
-    if (deadline.passed()) break;
+    if (deadline.passed() || (best_level < level && level > loose)) break;
   }
   return best_level;
 }
@@ -99,10 +102,11 @@ T estimate_flip_rate(const RowStore<T>& store, const Vector<T>& signs, const Spl
   return std::min((lost - squared_error / lost) / (2 * std::max(clean, error)), T(1));
 }
 
-/// `unit` is what one validation row counts for in F.
+/// `strength` scales all terms.
 template <Real T>
-WeightPrior<T> choose_prior(const RowStore<T>& store, Index training_rows, T unit, T flip_rate,
-                            T level) {
+WeightPrior<T> choose_prior(const RowStore<T>& store, Index training_rows, T validation_rows,
+                            T strength, T flip_rate, T level) {
+  const T unit = strength / validation_rows;
   // A label that is flipped at the rate r tells (1 - 2r)^2 as much as a right one. The more the
   // training rows tell, the less the validation rows may overrule them.
   const T signal = std::max(1 - 2 * flip_rate, T(0.3));
@@ -114,7 +118,8 @@ WeightPrior<T> choose_prior(const RowStore<T>& store, Index training_rows, T uni
           .anchor = unit,
           .level = level,
           // As for scores with a standard deviation of up to 2, however many features share it.
-          .ridge = unit * (8 + features / 4)};
+          // Far more features than validation rows would let it outweigh their loss.
+          .ridge = unit * (8 + std::min(features, 3 * validation_rows) / 4)};
 }
 
 }  // namespace bilevel::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "bilevel/convex/lbfgs_memory.hpp"
@@ -34,23 +35,26 @@ class CleaningStep {
   struct Accepted {
     Vector<T> x{}, theta{}, gradient{};
     T value = infinity<T>;
-    T gap = 0;                     ///< G over f.
-    T stationarity = infinity<T>;  ///< The norm of phi's gradient, over that at the start.
+    T gap = 0;  ///< G over f.
+    /// The norm of phi's gradient over that at the start or, if less, twice the share of phi's
+    /// whole fall that the last five steps made.
+    T stationarity = infinity<T>;
   };
 
   CleaningStep(CleaningProgram<T>& program, T first_penalty, T tolerance)
       : program_(&program),
         first_penalty_(first_penalty),
-        accuracy_(std::max(T(1e-8) * tolerance * tolerance, T(1e-20))) {}
+        finest_(std::max(T(1e-5) * tolerance * tolerance, T(1e-20))) {}
 
   void start(const Oracle<T>& o, GaffaState<T>& s) {
     s.gamma1 = infinity<T>;
     s.penalty = first_penalty_;
     accepted_ = {s.x(), s.y(), Vector<T>::Zero(o.nx)};
     for (Vector<T>* v : {&step_, &change_}) v->resize(o.nx);
-    for (Vector<T>* v : {&upper_gradient_, &gradient_}) v->resize(o.ny);
+    for (Vector<T>* v : {&upper_gradient_, &gradient_, &lag_}) v->setZero(o.ny);
     memory_.resize(o.nx);
     length_ = static_cast<T>(o.nx);
+    accuracy_ = 100 * finest_;
     follow_x(o, s);
   }
 
@@ -82,6 +86,8 @@ class CleaningStep {
       o.y(s.point) = accepted_.theta;
       ++rejections_;
     }
+    // The solves need to be accurate only beside the fall that the step promises.
+    accuracy_ = std::max(finest_, T(-3e-3) * accepted_.gradient.dot(step_));
     o.x(s.point) = accepted_.x + step_;
     follow_x(o, s);
   }
@@ -94,6 +100,9 @@ class CleaningStep {
   static constexpr T longest_step = 3;
 
   void accept(const Oracle<T>& o, const GaffaState<T>& s, T value) {
+    if (std::isinf(accepted_.value)) values_.fill(infinity<T>);
+    std::shift_right(values_.begin(), values_.end(), 1);
+    values_.front() = value;
     if (std::isfinite(accepted_.value)) {
       change_ = s.penalty * o.x(s.direction) - accepted_.gradient;
       const T length = memory_.add(step_, change_);
@@ -101,47 +110,67 @@ class CleaningStep {
     }
     accepted_.x = s.x();
     accepted_.theta = s.theta;
+    lag_ = s.theta - s.y();
     accepted_.gradient = s.penalty * o.x(s.direction);
     accepted_.value = value;
     // The fall of phi per unit of root-mean-square change in x. Below 1e-3 it is no measure.
     const T slope = accepted_.gradient.norm() * std::sqrt(static_cast<T>(o.nx));
-    if (s.iteration == 1) first_slope_ = std::max(slope, T(1e-3));
-    accepted_.stationarity = slope / first_slope_;
+    if (s.iteration == 1) {
+      first_slope_ = std::max(slope, T(1e-3));
+      first_value_ = value;
+    }
+    // The gradient stays large long after phi has stopped falling: rows keep crossing the margin.
+    const T late_fall =
+        value < first_value_ ? (values_.back() - value) / (first_value_ - value) : 1;
+    accepted_.stationarity = std::min(slope / first_slope_, 2 * late_fall);
   }
 
-  /// Brings y to the minimiser of F / c + f at the new x, and starts theta there.
+  /// Brings y to the minimiser of F / c + f at the new x, and starts theta as far from it
+  /// as it last was.
   void follow_x(const Oracle<T>& o, GaffaState<T>& s) {
     for (int raises = 0; !settle_y(o, s) && raises < 8; ++raises) {
       // F's curvature, which the steps leave out, was not small beside c times f's. A larger c
       // changes phi, so its value at the accepted point is taken again.
       s.penalty *= 10;
+      lag_ /= 10;
       accepted_.value = infinity<T>;
       o.x(s.point) = accepted_.x;
       o.y(s.point) = accepted_.theta;
     }
     lower_at_y_ = program_->lower_value(s.x(), s.y());
-    s.theta = s.y();
+    s.theta = s.y() + lag_;
   }
 
   bool settle_y(const Oracle<T>& o, GaffaState<T>& s) {
     const T enough = accuracy_ / s.penalty;
-    // F's gradient hardly matters until y is close, so the first steps do without it.
-    program_->solve_lower(s.x(), o.y(s.point), T(1e-4));
-    for (int k = 0; k < 20; ++k) {
+    // F's gradient hardly changes beside c times f's, so each round holds it fixed.
+    for (int round = 0; round < 20; ++round) {
+      const T first = step_y(o, s, enough);
+      T decrement = first;
+      for (int k = 0; k < WeightedSvm<T>::most_newton_steps; ++k) {
+        if (!(decrement > std::max(enough, first / 100))) break;
+        decrement = step_y(o, s, enough);
+      }
       upper_ = program_->upper(s.x(), s.y(), change_, upper_gradient_);
-      program_->lower_gradient_y(s.x(), s.y(), gradient_);
-      gradient_ += upper_gradient_ / s.penalty;
-      if (program_->newton_step(s.x(), o.y(s.point), gradient_, enough) <= enough) return true;
+      if (round > 0 && first <= enough) return true;
     }
     return false;
   }
 
+  T step_y(const Oracle<T>& o, GaffaState<T>& s, T enough) {
+    program_->lower_gradient_y(s.x(), s.y(), gradient_);
+    gradient_ += upper_gradient_ / s.penalty;
+    return program_->newton_step(s.x(), o.y(s.point), gradient_, enough);
+  }
+
   CleaningProgram<T>* program_;
   T first_penalty_;
-  T accuracy_;  // of the Newton solves, in the units of F
+  T finest_, accuracy_ = 0;    // of the Newton solves, in the units of F
+  std::array<T, 6> values_{};  // of phi at the last accepted points, the newest first
+  T first_value_ = 0;
   Accepted accepted_;
   LbfgsMemory<T> memory_;
-  Vector<T> step_, change_, upper_gradient_, gradient_;
+  Vector<T> step_, change_, upper_gradient_, gradient_, lag_;
   T length_ = 1, first_slope_ = 1, upper_ = 0, lower_at_y_ = 0, lower_at_theta_ = 0;
   int rejections_ = 0;
 };

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "bilevel/core/types.hpp"
-#include "bilevel/models/algebra/coupled_system.hpp"
-#include "bilevel/models/algebra/gram_system.hpp"
-#include "bilevel/models/algebra/row_store.hpp"
+#include "bilevel/models/cleaning/weighted_gram.hpp"
 
 namespace bilevel::detail {
 
@@ -22,24 +20,18 @@ class WeightedSvm {
   WeightedSvm(const RowStore<T>& store, const std::vector<Index>& rows)
       : store_(store),
         rows_(Vector<Index>::Map(rows.data(), std::ssize(rows))),
-        gram_(store, rows),
-        system_({&gram_}, largest_factored),
+        hessian_(store, rows),
         weights_(rows_.size()),
         slack_(rows_.size()),
         slope_(rows_.size()),
         at_(Vector<T>::Constant(store.columns(), not_a_number<T>)),
         gradient_(store.columns()),
-        step_(store.columns(), 2) {}
-
-  /// `system_` points into the object.
-  WeightedSvm(const WeightedSvm&) = delete;
-  WeightedSvm& operator=(const WeightedSvm&) = delete;
-  ~WeightedSvm() = default;
+        step_(store.columns()) {}
 
   /// One for each row of the store.
   void set_weights(ConstRef<T> weights) {
     for (Index k = 0; k < size(); ++k) weights_[k] = weights[rows_[k]];
-    factored_ = false;
+    reweighted_ = true;
   }
 
   T value(ConstRef<T> y) {
@@ -67,15 +59,20 @@ class WeightedSvm {
 
   /// A Newton step, with an exact line search, on f plus any linear term. `total_gradient` is that
   /// of the sum at y. Returns the squared Newton decrement, twice the distance in value from the
-  /// minimum, and leaves y alone if that is at most `enough`.
+  /// minimum. The step is rough if that is at most `enough`.
   T newton_step(Ref<T> y, ConstRef<T> total_gradient, T enough) {
     visit(y);
-    factor();
-    step_.col(0) = -total_gradient;
-    step_.col(1).setZero();
-    system_.solve(step_);
-    const T decrement = -step_.col(0).dot(total_gradient);
-    if (decrement > enough) y += step_length(decrement) * step_.col(0);
+    hessian_.weights() = (slack_.array() > 0).select(weights_, T(0));
+    hessian_.prepare(weights_.mean(), std::exchange(reweighted_, false));
+    step_ = -total_gradient;
+    hessian_.solve(step_, enough);
+    const T decrement = -step_.dot(total_gradient);
+    if (decrement > 0) {
+      const T length = step_length(decrement);
+      y += length * step_;
+      at_ = y;
+      slack_ -= length * slope_;
+    }
     return decrement;
   }
 
@@ -97,52 +94,33 @@ class WeightedSvm {
   static constexpr int most_newton_steps = 200;
 
  private:
-  static constexpr Index largest_factored = 200;
-
   [[nodiscard]] Index size() const { return rows_.size(); }
   [[nodiscard]] Index features() const { return store_.columns() - 1; }
 
   void visit(ConstRef<T> y) {
     if (y == at_) return;
     at_ = y;
-    for (Index k = 0; k < size(); ++k) {
-      const T slack = 1 - store_.dot(rows_[k], y.data());
-      factored_ = factored_ && (slack > 0) == (slack_[k] > 0);
-      slack_[k] = slack;
-    }
-  }
-
-  void factor() {
-    if (factored_) return;
-    for (Index k = 0; k < size(); ++k) gram_.set_weight(k, slack_[k] > 0 ? weights_[k] : 0);
-    // The intercept has no curvature of its own. This much shapes the step, but not the minimiser.
-    system_.diagonal()(features(), 0) = T(1e-8) * weights_.mean();
-    system_.factor(1, 1);
-    factored_ = true;
+    for (Index k = 0; k < size(); ++k) slack_[k] = 1 - store_.dot(rows_[k], y.data());
   }
 
   /// The root of the derivative along the step, which is piecewise linear and rises from
   /// -decrement.
   T step_length(T decrement) {
-    const auto step = step_.col(0);
-    for (Index k = 0; k < size(); ++k) slope_[k] = store_.dot(rows_[k], step.data());
-    const T own_curvature = step.head(features()).squaredNorm();
+    for (Index k = 0; k < size(); ++k) slope_[k] = store_.dot(rows_[k], step_.data());
+    const T own_curvature = step_.head(features()).squaredNorm();
     T below = 0;
     T above = infinity<T>;
     T length = 1;
     for (int trial = 0; trial < 60; ++trial) {
-      T derivative = length * own_curvature - decrement;
-      T curvature = own_curvature;
-      for (Index k = 0; k < size(); ++k) {
-        const T fall = length * slope_[k];
-        const T pull = weights_[k] * slope_[k];
-        const bool inside = slack_[k] > fall;
-        // The fall of the hinge, in a form that does not cancel when the step is tiny.
-        derivative += pull * (std::min(fall, slack_[k]) - std::min(slack_[k], T(0)));
-        curvature += inside ? pull * slope_[k] : 0;
-      }
-      if (std::abs(derivative) <= T(1e-3) * decrement) break;
+      const auto fall = length * slope_.array();
+      const auto slack = slack_.array();
+      const auto pull = weights_.array() * slope_.array();
+      // The fall of the hinge, in a form that does not cancel when the step is tiny.
+      const T derivative =
+          length * own_curvature - decrement + (pull * (fall.min(slack) - slack.min(T(0)))).sum();
+      if (std::abs(derivative) <= T(1e-2) * decrement) break;
       (derivative < 0 ? below : above) = length;
+      const T curvature = own_curvature + (slack > fall).select(pull * slope_.array(), T(0)).sum();
       const T root = length - derivative / curvature;
       length = root > below && root < above ? root : std::min(4 * length, (below + above) / 2);
     }
@@ -151,12 +129,10 @@ class WeightedSvm {
 
   const RowStore<T>& store_;
   Vector<Index> rows_;
-  GramSystem<T> gram_;
-  CoupledSystem<T> system_;
+  WeightedGram<T> hessian_;
   Vector<T> weights_, slack_, slope_;  // by position in rows_; slack_ is 1 - margin at at_
-  Vector<T> at_, gradient_;
-  Matrix<T> step_;
-  bool factored_ = false;
+  Vector<T> at_, gradient_, step_;
+  bool reweighted_ = true;
 };
 
 }  // namespace bilevel::detail

@@ -65,7 +65,7 @@ class SvmFolds {
     Vector<T> rows{};  ///< Each row's norm.
     T centre = 0;      ///< The norm of the mean row.
     T spread = 0;      ///< The mean distance of the rows from it.
-    T narrowest = 0;   ///< The least of the features' variances per nonzero entry.
+    T narrowest = 0;   ///< See RowStore::narrowest.
   };
   [[nodiscard]] const Sizes& sizes() const { return sizes_; }
 
@@ -127,21 +127,18 @@ class SvmFolds {
     Vector<T> widths(n + 1);
     widths << ridge_.cwiseInverse(), 0;
     Vector<T> sums = Vector<T>::Zero(n + 1);
-    Vector<T> counts = sums;
     sizes_.rows.resize(store_.rows());
     for (Index row = 0; row < store_.rows(); ++row) {
       T norm = 0;
       store_.for_each(row, [&](Index i, T value) {
         norm += value * value * widths[i];
         sums[i] += signs_[row] * value;
-        counts[i] += 1;
       });
       sizes_.rows[row] = norm;
     }
     sizes_.centre = widths.dot((sums / rows).cwiseAbs2());
     sizes_.spread = widths.sum();
-    sizes_.narrowest =
-        rows * widths.head(n).cwiseQuotient(counts.head(n).cwiseMax(T(1))).minCoeff();
+    sizes_.narrowest = std::pow(store_.narrowest() / unit_, 2);
   }
 
   detail::RowStore<T> store_;

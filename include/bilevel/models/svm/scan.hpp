@@ -12,15 +12,15 @@ namespace bilevel::detail {
 /// ended the search.
 ///
 /// With many features a fit gets slower as mu grows. So the scan starts later, takes half powers,
-/// and ends soon after the best.
+/// and ends soon after the best, unless the rows are so few that the error may dip twice by chance.
 template <Real T>
 class LambdaScan {
  public:
   explicit LambdaScan(SvmSearch<T>& search)
       : search_(search),
         data_(search.data),
-        frugal_(has_many_features(data_)),
         rows_(data_.training_rows() / static_cast<T>(data_.folds())),
+        frugal_(has_many_features(data_) && rows_ > 100),
         stride_(frugal_ ? T(0.5) : T(1)) {
     const T norm = std::log10(data_.sizes().spread);
     least_ = frugal_ ? std::round(-2 * norm) / 2 : std::floor(-std::log10(rows_) - norm / 2);
@@ -83,12 +83,19 @@ class LambdaScan {
     return errors_.contains(power) ? errors_.at(power) : infinity<T>;
   }
 
+  /// Whether the ridge holds back so little of the last fit that a lower one seldom helps again.
+  /// The rows on the margin count the directions that the fit uses.
+  [[nodiscard]] bool is_loose(T mu) const {
+    if (mu * rows_ * data_.sizes().narrowest < 10) return false;
+    const auto forces = search_.lower.fits()[0].forces().array();
+    const Index pulling = (forces > 0).count();
+    const Index on_margin = pulling - (forces >= 1).count();
+    return 3 * on_margin >= std::min(pulling, data_.features()) || mu > 500 * search_.best.x[0];
+  }
+
   [[nodiscard]] bool is_last(const SvmRefit<T>& tried, const Matrix<T>& previous) const {
     const T mu = tried.x[0];
-    // Once the ridge lets every feature fit single rows, a lower one seldom helps again.
-    const bool loose = mu * data_.sizes().spread >= 2 && mu * rows_ * data_.sizes().narrowest >= 10;
-    if (frugal_ && loose && search_.best.solved && search_.best.x[0] < mu) return true;
-
+    if (frugal_ && search_.best.solved && search_.best.x[0] < mu && is_loose(mu)) return true;
     const T change = previous.size() > 0 ? max_abs(tried.y - previous) : infinity<T>;
     const bool unmoved = change <= 10 * search_.accuracy * max_abs(tried.weights());
     const T slack = mu / data_.ridge().maxCoeff();
@@ -99,8 +106,8 @@ class LambdaScan {
 
   SvmSearch<T>& search_;
   const SvmFolds<T>& data_;
+  T rows_;  ///< That an average fold trains on.
   bool frugal_;
-  T rows_;                           ///< That an average fold trains on.
   T stride_, least_ = 0, best_ = 0;  ///< Powers of ten, of mu.
   std::map<T, T> errors_;            ///< By power.
 };
