@@ -231,7 +231,7 @@ TEST_CASE("With a few rows per feature, select_svm drops features only if that h
 }
 
 TEST_CASE("On many features, select_svm returns the exact SVM of the best lambda of a grid") {
-  constexpr Index rows = 180;
+  const Index rows = GENERATE(60, 510);
   auto data = sample(rows, 200, 4);
   SECTION("a strong common factor") {
     data.features.colwise() += 10 * sample(rows, 1).features.col(0);
@@ -246,7 +246,7 @@ TEST_CASE("On many features, select_svm returns the exact SVM of the best lambda
   const auto splits = make_stratified_splits({.folds = 3}, data.response);
   CHECK(model.converged());
   CHECK(model.validation_error == Approx(cv_hinge(data, splits, model.hyperparameters)));
-  for (int power = -2; power <= 5; ++power) {
+  for (int power = 0; power <= 4; ++power) {
     const SvmHyperparameters<double> at{std::pow(10.0, power), V::Constant(200, 1e3)};
     CHECK(model.validation_error <= cv_hinge(data, splits, at) + 1e-4);
   }

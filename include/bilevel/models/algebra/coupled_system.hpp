@@ -4,9 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "bilevel/models/algebra/conjugate_gradients.hpp"
-#include "bilevel/models/algebra/gram_system.hpp"
-#include "bilevel/models/algebra/paced_for.hpp"
+#include "bilevel/models/algebra/coupled_iteration.hpp"
 
 namespace bilevel::detail {
 
@@ -26,12 +24,14 @@ template <Real T>
 class CoupledSystem {
  public:
   /// `direct_limit` is the largest matrix to factor. The folds must outlive the system.
-  explicit CoupledSystem(std::vector<GramSystem<T>*> folds, Index direct_limit = 600)
-      : n_(folds.front()->columns()), count_(std::ssize(folds)), direct_limit_(direct_limit) {
+  CoupledSystem(const std::vector<GramSystem<T>*>& folds, Index direct_limit)
+      : n_(folds.front()->columns()),
+        count_(std::ssize(folds)),
+        direct_limit_(direct_limit),
+        arrows_(n_, count_),
+        iteration_(folds) {
     for (GramSystem<T>* gram : folds) folds_.push_back({.gram = gram});
     for (Fold& fold : folds_) fold.coupled.reserve(n_);
-    diagonal_.setOnes(n_, count_ + 1);
-    cross_.setZero(n_, count_);
     work_.resize(n_, count_ + 1);
     place_.resize(n_);
     coupled_.reserve(n_);
@@ -39,8 +39,8 @@ class CoupledSystem {
   }
 
   /// To be filled before factor(): each fold's p, then D; and each fold's E.
-  Matrix<T>& diagonal() { return diagonal_; }
-  Matrix<T>& cross() { return cross_; }
+  Matrix<T>& diagonal() { return arrows_.diagonal; }
+  Matrix<T>& cross() { return arrows_.cross; }
 
   /// `loose_columns` counts those that no large p holds in place, in the fold with the fewest. If
   /// they well outnumber the weighted rows, conjugate gradients run in the rows, and are faster.
@@ -67,10 +67,8 @@ class CoupledSystem {
     const bool roomy = 3 * most_rows > direct_limit_ && 2 * most_rows < loose_columns;
     if (roomy || largest > direct_limit_ ||
         (method_ == Method::Rows ? rank : size) > 2 * direct_limit_) {
-      method_ = 5 * most_rows < 4 * loose_columns ? Method::IterativeRows : Method::Iterative;
-      prepare_arrows();
-      if (method_ == Method::IterativeRows) prepare_row_iteration(most_rows);
-      return;
+      method_ = Method::Iterative;
+      return iteration_.prepare(arrows_, sigma, threads, 5 * most_rows < 4 * loose_columns);
     }
     if (method_ == Method::Rows) return factor_rows(rank);
     roots_.reshape(size, rank);
@@ -80,28 +78,27 @@ class CoupledSystem {
 
   /// Overwrites (g, h) with (y, x).
   void solve(Matrix<T>& v) {
-    if (method_ == Method::Iterative) return iterate(v);
-    if (method_ == Method::IterativeRows) return iterate_in_rows(v);
+    if (method_ == Method::Iterative) return iteration_.solve(arrows_, v);
     if (method_ == Method::Rows) return solve_by_rows(v);
     auto x = v.col(count_);
     const int threads = n_ > 80 ? threads_ : 1;
     if (!coupled_.empty()) {
       work_ = v;
       paced_for(count_, threads, [&](Index t) { folds_[t].gram->solve(work_.col(t)); });
-      for (Index t = 0; t < count_; ++t) x -= cross_.col(t).cwiseProduct(work_.col(t));
+      for (Index t = 0; t < count_; ++t) x -= cross().col(t).cwiseProduct(work_.col(t));
     }
     solve_schur_complement(x);
     paced_for(count_, threads, [&](Index t) {
-      v.col(t) -= cross_.col(t).cwiseProduct(x);
+      v.col(t) -= cross().col(t).cwiseProduct(x);
       folds_[t].gram->solve(v.col(t));
     });
   }
 
   /// False if solve() only approximates.
-  [[nodiscard]] bool direct() const { return method_ == Method::Schur || method_ == Method::Rows; }
+  [[nodiscard]] bool direct() const { return method_ != Method::Iterative; }
 
  private:
-  enum class Method { Schur, Rows, Iterative, IterativeRows };
+  enum class Method { Schur, Rows, Iterative };
 
   struct Fold {
     GramSystem<T>* gram;
@@ -118,7 +115,7 @@ class CoupledSystem {
     for (Index i = 0; i < n_; ++i) {
       place_[i] = -1;
       for (Index t = 0; t < count_; ++t) {
-        if (cross_(i, t) == 0) continue;
+        if (cross()(i, t) == 0) continue;
         folds_[t].coupled.push_back(i);
         place_[i] = std::ssize(coupled_);
       }
@@ -128,10 +125,10 @@ class CoupledSystem {
 
   void factor_fold(Index t) {
     Fold& fold = folds_[t];
-    fold.gram->factor(diagonal_.col(t), sigma_, fold.coupled);
+    fold.gram->factor(diagonal().col(t), sigma_, fold.coupled);
     if (coupled_.empty()) return;
     if (fold.by_rows) {
-      fold.gram->correction_root(place_, cross_.col(t),
+      fold.gram->correction_root(place_, cross().col(t),
                                  roots_.view().middleCols(fold.offset, fold.gram->weighted_rows()));
       return;
     }
@@ -143,12 +140,12 @@ class CoupledSystem {
 
   /// The complement is diag(pivots) + W W', less the inverse blocks of folds factored by columns.
   void factor_schur_complement() {
-    pivots_ = diagonal_.col(count_);
+    pivots_ = diagonal().col(count_);
     for (Index t = 0; t < count_; ++t) {
       if (!folds_[t].by_rows) continue;
-      pivots_.array() -= cross_.col(t).array().square() / diagonal_.col(t).array();
+      pivots_.array() -= cross().col(t).array().square() / diagonal().col(t).array();
     }
-    pivots_ = pivots_.cwiseMax(machine_epsilon<T> * diagonal_.col(count_));
+    pivots_ = pivots_.cwiseMax(machine_epsilon<T> * diagonal().col(count_));
     MatrixRef<T> w = roots_.view();
     schur_.factor(w.rows(), [&](MatrixRef<T> s) {
       s.setZero();
@@ -165,7 +162,7 @@ class CoupledSystem {
     const auto inverse = folds_[t].inverse.view();
     for (Index b = 0; b < std::ssize(at); ++b) {
       for (Index a = b; a < std::ssize(at); ++a) {
-        s(place_[at[a]], place_[at[b]]) -= cross_(at[a], t) * inverse(a, b) * cross_(at[b], t);
+        s(place_[at[a]], place_[at[b]]) -= cross()(at[a], t) * inverse(a, b) * cross()(at[b], t);
       }
     }
   }
@@ -180,9 +177,9 @@ class CoupledSystem {
 
   /// Factors diag(1 / (sigma c)) + A P^-1 A'.
   void factor_rows(Index rank) {
-    prepare_arrows();
+    arrows_.factor(diagonal());
     for (Fold& fold : folds_) fold.gram->list_weighted_rows();
-    work_.leftCols(count_) = cross_.cwiseQuotient(arrows_.leftCols(count_));
+    work_.leftCols(count_) = cross().cwiseQuotient(arrows_.pivots().leftCols(count_));
     schur_.factor(rank, [&](MatrixRef<T> kernel) {
       paced_for(count_, threads_, [&](Index s) { fill_kernel(s, kernel); });
     });
@@ -198,8 +195,8 @@ class CoupledSystem {
       const Index column = folds_[s].offset + b;
       for (Index t = s; t < count_; ++t) {
         store.for_each(own.row(b), [&](Index i, T value) {
-          const T through_x = work_(i, s) * work_(i, t) / arrows_(i, count_);
-          scaled[i] = value * (t == s ? through_x + 1 / arrows_(i, s) : through_x);
+          const T through_x = work_(i, s) * work_(i, t) / arrows_.pivots()(i, count_);
+          scaled[i] = value * (t == s ? through_x + 1 / arrows_.pivots()(i, s) : through_x);
         });
         const GramSystem<T>& other = *folds_[t].gram;
         for (Index a = t == s ? b : 0; a < other.weighted_rows(); ++a) {
@@ -220,7 +217,7 @@ class CoupledSystem {
         }
       }
     };
-    solve_arrows(v, work_);
+    arrows_.solve(v, work_);
     for_each_row([&](const RowStore<T>& store, Index row, Index t, T& entry) {
       entry = store.dot(row, work_.col(t).data());
     });
@@ -229,150 +226,17 @@ class CoupledSystem {
     for_each_row([&](const RowStore<T>& store, Index row, Index t, T entry) {
       store.add_to(row, -entry, work_.col(t).data());
     });
-    solve_arrows(work_, v);
-  }
-
-  /// With each H_t cut down to a diagonal, the system falls into an arrow-shaped block per column.
-  /// That is P, and with the rows' share of the diagonal it preconditions conjugate gradients.
-  void prepare_arrows() {
-    arrows_ = diagonal_;
-    for (Index t = 0; t < count_; ++t) {
-      if (method_ == Method::Iterative) folds_[t].gram->add_diagonal(sigma_, arrows_.col(t).data());
-      arrows_.col(count_).array() -= cross_.col(t).array().square() / arrows_.col(t).array();
-    }
-    arrows_.col(count_) = arrows_.col(count_).cwiseMax(machine_epsilon<T> * diagonal_.col(count_));
-  }
-
-  void solve_arrows(MatrixRef<T> v, MatrixRef<T> out) const {
-    auto x = out.col(count_).array();
-    x = v.col(count_);
-    for (Index t = 0; t < count_; ++t) {
-      x -= cross_.col(t).array() * v.col(t).array() / arrows_.col(t).array();
-    }
-    x /= arrows_.col(count_).array();
-    for (Index t = 0; t < count_; ++t) {
-      out.col(t) = (v.col(t).array() - cross_.col(t).array() * x) / arrows_.col(t).array();
-    }
-  }
-
-  void multiply(MatrixRef<T> v, MatrixRef<T> out) const {
-    out = diagonal_.cwiseProduct(v);
-    paced_for(count_, threads_, [&](Index t) {
-      folds_[t].gram->add_product(sigma_, v.col(t).data(), out.col(t).data());
-    });
-    for (Index t = 0; t < count_; ++t) {
-      out.col(t) += cross_.col(t).cwiseProduct(v.col(count_));
-      out.col(count_) += cross_.col(t).cwiseProduct(v.col(t));
-    }
-  }
-
-  void iterate(Matrix<T>& v) {
-    gradients_.solve(
-        v, [&](MatrixRef<T> in, MatrixRef<T> out) { multiply(in, out); },
-        [&](MatrixRef<T> in, MatrixRef<T> out) { solve_arrows(in, out); },
-        [](MatrixRef<T> /*residual*/, T reduction, T /*energy*/) { return reduction <= T(1e-6); });
-  }
-
-  /// A vector in the rows has a column for each fold, padded with zeros. The kernel is
-  /// preconditioned by its diagonal, plus the rank one of the last column: an intercept, whose p is
-  /// nearly zero.
-  void prepare_row_iteration(Index rows) {
-    for (MatrixBuffer<T>* buffer : {&stiffness_, &jacobi_, &last_column_, &forces_}) {
-      buffer->reshape(rows, count_).setZero();
-    }
-    pulled_.resize(n_, count_ + 1);
-    paced_for(count_, threads_, [&](Index t) {
-      GramSystem<T>& gram = *folds_[t].gram;
-      gram.list_weighted_rows();
-      auto inverse = work_.col(t).array();  // The diagonal of P^-1.
-      inverse = arrows_.col(t).array().inverse();
-      inverse += (cross_.col(t).array() * inverse).square() / arrows_.col(count_).array();
-      for (Index k = 0; k < gram.weighted_rows(); ++k) {
-        stiffness_.view()(k, t) = sigma_ * gram.weight(k);
-        T entry = 1 / (sigma_ * gram.weight(k));
-        gram.store().for_each(gram.row(k), [&](Index i, T value) {
-          if (i + 1 < n_) {
-            entry += value * value * inverse[i];
-          } else {
-            last_column_.view()(k, t) = value * std::sqrt(inverse[i]);
-          }
-        });
-        jacobi_.view()(k, t) = 1 / entry;
-      }
-    });
-  }
-
-  void precondition_rows(MatrixRef<T> z, MatrixRef<T> out) {
-    for (Index t = 0; t < count_; ++t) {
-      const auto jacobi = jacobi_.view().col(t).array();
-      const auto last = last_column_.view().col(t).array();
-      const T along = (last * jacobi * z.col(t).array()).sum() / (1 + (last * jacobi * last).sum());
-      out.col(t) = jacobi * (z.col(t).array() - along * last);
-    }
-  }
-
-  /// out = A v.
-  void multiply_by_rows(const Matrix<T>& v, MatrixRef<T> out) const {
-    out.setZero();
-    paced_for(count_, threads_, [&](Index t) {
-      const GramSystem<T>& gram = *folds_[t].gram;
-      for (Index k = 0; k < gram.weighted_rows(); ++k) {
-        out(k, t) = gram.store().dot(gram.row(k), v.col(t).data());
-      }
-    });
-  }
-
-  /// out += factor A' z.
-  void add_rows(T factor, MatrixRef<T> z, Matrix<T>& out) const {
-    paced_for(count_, threads_, [&](Index t) {
-      const GramSystem<T>& gram = *folds_[t].gram;
-      for (Index k = 0; k < gram.weighted_rows(); ++k) {
-        gram.store().add_to(gram.row(k), factor * z(k, t), out.col(t).data());
-      }
-    });
-  }
-
-  /// Woodbury's formula, with conjugate gradients on the kernel. Unlike the system itself, that
-  /// stays well conditioned as sigma grows. A residual r in the rows leaves an error of at most
-  /// sigma r' C r in the system's squared norm, where the solution has v' P^-1 v - energy.
-  void iterate_in_rows(Matrix<T>& v) {
-    const auto stiffness = stiffness_.view().array();
-    solve_arrows(v, work_);
-    const T unconstrained = v.cwiseProduct(work_).sum();
-    multiply_by_rows(work_, forces_.view());
-    const bool solved = gradients_.solve(
-        forces_.view(),
-        [&](MatrixRef<T> z, MatrixRef<T> out) {
-          pulled_.setZero();
-          add_rows(1, z, pulled_);
-          solve_arrows(pulled_, work_);
-          multiply_by_rows(work_, out);
-          out.array() += (stiffness > 0).select(z.array() / stiffness, T(0));
-        },
-        [&](MatrixRef<T> z, MatrixRef<T> out) { precondition_rows(z, out); },
-        [&](MatrixRef<T> residual, T reduction, T energy) {
-          const T error = (stiffness * residual.array().square()).sum();
-          return error <= T(1e-2) * (unconstrained - energy) ||
-                 reduction <= machine_epsilon<T> * machine_epsilon<T>;
-        });
-    if (!solved) {  // The rows are nearly dependent.
-      method_ = Method::Iterative;
-      prepare_arrows();
-      return iterate(v);
-    }
-    work_ = v;
-    add_rows(-1, forces_.view(), work_);
-    solve_arrows(work_, v);
+    arrows_.solve(work_, v);
   }
 
   Index n_, count_, direct_limit_;
   std::vector<Fold> folds_;
-  Matrix<T> diagonal_, cross_, work_, arrows_, pulled_;
+  Arrows<T> arrows_;
+  CoupledIteration<T> iteration_;
+  Matrix<T> work_;
   std::vector<Index> coupled_, place_;  ///< The coupled columns, and each one's place among them.
   Vector<T> pivots_, packed_;
   MatrixBuffer<T> roots_;
-  MatrixBuffer<T> stiffness_, jacobi_, last_column_, forces_;  ///< Vectors in the rows.
-  ConjugateGradients<T> gradients_;
   Cholesky<T> schur_;  ///< Of the Schur complement, or of the kernel of all folds' rows.
   T sigma_ = 1;
   int threads_ = 1;

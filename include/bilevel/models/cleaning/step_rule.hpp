@@ -44,7 +44,7 @@ class CleaningStep {
   CleaningStep(CleaningProgram<T>& program, T first_penalty, T tolerance)
       : program_(&program),
         first_penalty_(first_penalty),
-        finest_(std::max(T(1e-5) * tolerance * tolerance, T(1e-20))) {}
+        finest_(std::max(T(1e-8) * tolerance * tolerance, T(1e-20))) {}
 
   void start(const Oracle<T>& o, GaffaState<T>& s) {
     s.gamma1 = infinity<T>;
@@ -54,7 +54,7 @@ class CleaningStep {
     for (Vector<T>* v : {&upper_gradient_, &gradient_, &lag_}) v->setZero(o.ny);
     memory_.resize(o.nx);
     length_ = static_cast<T>(o.nx);
-    accuracy_ = 100 * finest_;
+    accuracy_ = 1e5 * finest_;
     follow_x(o, s);
   }
 
@@ -80,6 +80,11 @@ class CleaningStep {
       memory_.apply(length_, step_);
       step_ *= std::min(T(1), longest_step / max_abs(step_));
       rejections_ = 0;
+    } else if (rejections_ >= 3 && accepted_accuracy_ > finest_) {
+      // The value to beat may be too rough, so it is taken again.
+      accepted_.value = infinity<T>;
+      step_.setZero();
+      o.y(s.point) = accepted_.theta;
     } else {
       const T minimiser = -slope / (2 * (value - accepted_.value - slope));
       step_ *= std::isfinite(minimiser) ? std::clamp(minimiser, T(0.1), T(0.5)) : T(0.1);
@@ -113,6 +118,7 @@ class CleaningStep {
     lag_ = s.theta - s.y();
     accepted_.gradient = s.penalty * o.x(s.direction);
     accepted_.value = value;
+    accepted_accuracy_ = accuracy_;
     // The fall of phi per unit of root-mean-square change in x. Below 1e-3 it is no measure.
     const T slope = accepted_.gradient.norm() * std::sqrt(static_cast<T>(o.nx));
     if (s.iteration == 1) {
@@ -165,7 +171,7 @@ class CleaningStep {
 
   CleaningProgram<T>* program_;
   T first_penalty_;
-  T finest_, accuracy_ = 0;    // of the Newton solves, in the units of F
+  T finest_, accuracy_ = 0, accepted_accuracy_ = 0;  // of the Newton solves, in the units of F
   std::array<T, 6> values_{};  // of phi at the last accepted points, the newest first
   T first_value_ = 0;
   Accepted accepted_;

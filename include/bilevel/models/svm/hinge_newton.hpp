@@ -31,7 +31,8 @@ class HingeNewton {
         n_(store.columns() - 1),
         free_(mode == HingeMode::Search),
         reach_(std::max(T(1), std::sqrt(T(store.entries()) * T(n_) / T(store.rows())) / 16)),
-        system_(add_folds(store, splits)),
+        // A fit with many features comes here only if it is too ill conditioned to iterate on.
+        system_(add_folds(store, splits), free_ ? 600 : 2000),
         bounds_(n_, count_, free_) {
     for (Matrix<T>* matrix : {&u_, &gradient_, &d_, &ridge_gradient_, &solved_, &program_.linear,
                               &program_.proximal, &program_.centre}) {

@@ -11,8 +11,8 @@ namespace bilevel::detail {
 /// The search for lambda alone, with the loosest bounds. Each stage returns a status only if it
 /// ended the search.
 ///
-/// With many features a fit gets slower as mu grows. So the scan starts later, takes half powers,
-/// and ends soon after the best, unless the rows are so few that the error may dip twice by chance.
+/// With many features a fit gets slower as mu grows. So a frugal scan starts later, takes half
+/// powers, and ends soon after the best.
 template <Real T>
 class LambdaScan {
  public:
@@ -20,10 +20,11 @@ class LambdaScan {
       : search_(search),
         data_(search.data),
         rows_(data_.training_rows() / static_cast<T>(data_.folds())),
-        frugal_(has_many_features(data_) && rows_ > 100),
+        frugal_(search.frugal()),
         stride_(frugal_ ? T(0.5) : T(1)) {
     const T norm = std::log10(data_.sizes().spread);
-    least_ = frugal_ ? std::round(-2 * norm) / 2 : std::floor(-std::log10(rows_) - norm / 2);
+    const T shared = has_many_features(data_) ? norm : norm / 2;
+    least_ = frugal_ ? std::round(-2 * norm) / 2 : std::floor(-std::log10(rows_) - shared);
   }
 
   /// Goes up from a mu at which the ridge term outweighs the hinges until even the narrowest

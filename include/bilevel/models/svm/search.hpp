@@ -39,10 +39,14 @@ struct SvmSearch {
         lower(folds, given.threads),
         loosest((given.w_max * folds.scale()).cwiseMin(T(1e8))) {}
 
+  /// Whether fits are so costly that the search spares them. With fewer rows the errors of a rough
+  /// fit would not average out, and the validation error may dip twice by chance.
+  [[nodiscard]] bool frugal() const { return has_many_features(data) && data.store().rows() > 500; }
+
   /// For fits that are only compared with each other.
   [[nodiscard]] HingeRequest<T> rough() const {
-    return {.tolerance = (has_many_features(data) ? 500 : 1) * accuracy,
-            .deadline = settings.deadline};
+    const T factor = frugal() ? 500 : has_many_features(data) ? 20 : 1;
+    return {.tolerance = factor * accuracy, .deadline = settings.deadline};
   }
 
   /// For the fits that are returned.
