@@ -26,8 +26,8 @@ class CrossValidation {
       : design_(&design),
         threads_(threads),
         values_(std::ssize(splits)),
-        products_(splits.size()),
         columns_(row_range(0, design.columns())) {
+    products_.reserve(splits.size());
     fits_.reserve(splits.size());
     for (const Split& split : splits) fits_.emplace_back(design, split);
   }
@@ -165,8 +165,9 @@ class CrossValidation {
       const auto beta = part(betas, t);
       for (Index m = 0; m < groups().count(); ++m) {
         T square = 0;
-        for (Index j = groups().start(m); j < groups().start(m + 1); ++j)
+        for (Index j = groups().start(m); j < groups().start(m + 1); ++j) {
           square += beta[j] * beta[j];
+        }
         if (square > 0) out[m] += std::sqrt(square);
       }
     }
@@ -262,7 +263,7 @@ class CrossValidation {
   Deadline deadline_;
   std::vector<PenalisedFit<T>> fits_;
   Vector<T> values_;
-  std::vector<typename Design<T>::Product> products_;
+  std::vector<Product<T>> products_;
   std::vector<Index> columns_;  ///< All of them.
   MatrixBuffer<T> work_;
   Matrix<T> whole_gram_;  ///< The mean of a a' over all rows, if it was formed.

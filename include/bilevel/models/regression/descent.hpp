@@ -40,8 +40,9 @@ class Descent {
     int chain = 1;
     T cheap_goal = infinity<T>;
     for (Index round = 0; round < 20000; ++round) {
+      const bool long_run = round >= 1000;
       // Overshooting each coordinate's minimum speeds up sweeps on correlated columns.
-      relaxation_ = round < 1000 ? T(1.3) : 1;
+      relaxation_ = long_run ? 1 : T(1.3);
       const T change = std::sqrt(sweep(penalties));
       T size = 0;
       Index nonzeros = 0;
@@ -50,9 +51,9 @@ class Descent {
         nonzeros += loss_.x(k) != 0 ? 1 : 0;
       }
       const T rounding = 16 * machine_epsilon<T> * std::sqrt(size * static_cast<T>(nonzeros));
-      // Ties between columns can hold the last digits back for ever, so long runs settle for six.
-      const T goal = residual * (round < 1000 ? tolerance : std::max(tolerance, T(1e-6)));
-      if (change <= std::max(goal, rounding)) return true;
+      if (change <= std::max(residual * tolerance, rounding)) return true;
+      // Ties between columns can hold the last digits back for ever, so long runs settle for fewer.
+      if (long_run && change <= std::max(residual * T(1e-6), 1000 * rounding)) return true;
       // An old factor serves for as long as it gains a digit in each step.
       if (change < cheap_goal && nonzeros == newton_.hessian().factored_size() &&
           newton_.cheap_step(loss_, penalties)) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -94,8 +93,9 @@ class FoldLoss {
       for (const int side : {0, 1}) {
         if (blend[side] == 0) continue;
         const Vector<T>& slopes = gram_gradient(side);
-        for (const auto& [j, b] : point_)
+        for (const auto& [j, b] : point_) {
           sum += blend[side] * b * (slopes[j] - sides_[side].pull[j]) / 2;
+        }
       }
       for (const auto& [j, b] : point_) size += std::abs(b) * std::sqrt(curvature(blend, j));
       if (sum > T(1e-5) * (null_value(blend) + size * size)) return sum;
@@ -138,7 +138,7 @@ class FoldLoss {
 
   /// The training side comes first, and sets the shift.
   void measure(Side& side) {
-    const Vector<T>& target = residuals_;
+    const Vector<T>& target = residuals_;  // Still the shifted response.
     const T target_mean = blas::dot(side.rows.weights, target);
     side.null_value = side.rows.weights.dot(target.cwiseAbs2()) / 2;
     for (auto* part : {&side.mean, &side.diagonal, &side.pull, &side.gradient}) {
@@ -162,8 +162,8 @@ class FoldLoss {
   /// A search asks for a gradient and both errors at one point, so what they share is kept.
   void move_to(ConstRef<T> beta) {
     const auto kept = [&](const auto& entry) { return beta[entry.first] == entry.second; };
-    if (std::ranges::all_of(point_, kept) && (beta.array() != 0).count() == std::ssize(point_))
-      return;
+    const auto count = [&] { return (beta.array() != 0).count(); };
+    if (std::ranges::all_of(point_, kept) && count() == std::ssize(point_)) return;
     point_.clear();
     for (Index j = 0; j < beta.size(); ++j) {
       if (beta[j] != 0) point_.emplace_back(j, beta[j]);
@@ -182,8 +182,9 @@ class FoldLoss {
     if (std::exchange(side.has_gradient, true)) return side.gradient;
     const T shifted = dot_point(shift_);
     side.gradient = (shifted - dot_point(side.mean)) * shift_ - shifted * side.mean - side.pull;
-    for (const auto& [j, b] : point_)
+    for (const auto& [j, b] : point_) {
       add_scaled(side.gradient.data(), b, &side.gram(0, j), shift_.size());
+    }
     return side.gradient;
   }
 
@@ -192,16 +193,16 @@ class FoldLoss {
       residuals_ = (response_shift_ - dot_point(shift_)) - design_->response().array();
       for (const auto& [j, b] : point_) design_->add(j, b, residuals_);
     }
-    return weighted_ =
-               residuals_.cwiseProduct(blend[0] * rows(0).weights + blend[1] * rows(1).weights);
+    weighted_ = residuals_.cwiseProduct(blend[0] * rows(0).weights + blend[1] * rows(1).weights);
+    return weighted_;
   }
 
   const Design<T>* design_;
   std::array<Side, 2> sides_;
   T response_shift_;
   Vector<T> shift_, residuals_, weighted_;
-  std::vector<std::pair<Index, T>>
-      point_;  ///< The nonzero coefficients that were last asked about.
+  /// The nonzero coefficients that were last asked about.
+  std::vector<std::pair<Index, T>> point_;
   MatrixBuffer<T> work_;
   bool has_residuals_ = false;
 };

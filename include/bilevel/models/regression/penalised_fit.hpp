@@ -58,16 +58,16 @@ class PenalisedFit {
 
   void descend(T validation_weight, ConstRef<T> penalties, Ref<T> beta, const Deadline& deadline) {
     WorkingLoss<T>& working = working_loss();
-    if (std::exchange(widened_, false))
-      working.focus(loss_, validation_weight, working_, beta,
-                    rounds_ > 0 ? gradient_.data() : nullptr);
+    const T* const known_gradient = rounds_ > 0 ? gradient_.data() : nullptr;
+    if (widened_) working.focus(loss_, validation_weight, working_, beta, known_gradient);
+    widened_ = false;
     solved_ = descent_.descend(penalties, accuracy_, deadline) && ++rounds_ < 200;
     for (Index k = 0; k < working.size(); ++k) beta[working_[k]] = working.x(k);
   }
 
   void review(ConstRef<T> penalties, Ref<T> beta) {
-    if (solved_ && find_candidates(penalties, beta) >
-                       accuracy_ * accuracy_ * 2 * working_loss().rough_value()) {
+    const T negligible = 2 * accuracy_ * accuracy_ * working_loss().rough_value();
+    if (solved_ && find_candidates(penalties, beta) > negligible) {
       growing_ = true;
       widen();
     } else {
@@ -86,7 +86,10 @@ class PenalisedFit {
   }
 
  private:
-  /// A group at zero, by its part of the candidates.
+  static constexpr T nearly = T(0.9);
+
+  /// A group's part of the candidates. `excess` is its pull beyond its penalty; infinite if it is
+  /// nonzero already.
   struct Waiting {
     T excess;
     std::size_t first, last;
@@ -94,53 +97,56 @@ class PenalisedFit {
 
   [[nodiscard]] const Groups& groups() const { return loss_.design().groups(); }
 
+  [[nodiscard]] bool stirs(Index j, ConstRef<T> beta) const {
+    return beta[j] != 0 || std::abs(gradient_[j]) > nearly * l1_;
+  }
+
   /// Lists the columns that are nonzero or should move, and those that nearly should if they cost
   /// little. Returns twice the largest decrease that one outside the working set promises.
   T find_candidates(ConstRef<T> penalties, Ref<T> beta) {
-    const T nearly = T(0.9);
-    const T least = nearly * l1_;
-    const auto wanted = [&](Index j) { return beta[j] != 0 || std::abs(gradient_[j]) > least; };
     candidates_.clear();
     waiting_.clear();
     nonzeros_ = 0;
     T promise = 0;
-    for (Index j = 0; j < beta.size();) {
-      if (!wanted(j)) {
-        ++j;
-        continue;
-      }
+    const Eigen::Ref<const Vector<T>> point = beta;
+    for (Index j = 0; j < beta.size(); ++j) {
+      if (!stirs(j, point)) continue;
       const Index group = loss_.design().group_of(j);
-      const T penalty = penalties[group];
-      const std::size_t first = candidates_.size();
-      const Index nonzeros_before = nonzeros_;
-      T square = 0;
-      T outside = 0;
-      bool cheap = true;
-      for (; j < groups().start(group + 1); ++j) {
-        if (penalty == infinity<T> || loss_.variances()[j] == 0)
-          beta[j] = 0;
-        else if (wanted(j)) {
-          const T excess = soft_threshold(gradient_[j], l1_);
-          const bool remembered = working_loss().remembers(j);
-          if (beta[j] == 0 && excess == 0 && !remembered) continue;
-          cheap &= remembered;
-          square += excess * excess;
-          if (chosen_[j] == 0) outside = std::max(outside, excess * excess / loss_.variances()[j]);
-          nonzeros_ += beta[j] != 0 ? 1 : 0;
-          candidates_.push_back(j);
-        }
+      const Index end = groups().start(group + 1);
+      for (Index k = j; k < end; ++k) {
+        if (penalties[group] == infinity<T> || loss_.variances()[k] == 0) beta[k] = 0;
       }
-      const T norm = std::sqrt(square);
-      if (nonzeros_ > nonzeros_before) {
-        waiting_.push_back({infinity<T>, first, candidates_.size()});
-        promise = std::max(promise, outside);
-      } else if (candidates_.size() > first && norm >= (cheap ? nearly : 1) * penalty) {
-        waiting_.push_back({norm - penalty, first, candidates_.size()});
-        if (norm > penalty)
-          promise = std::max(promise, outside * (1 - penalty / norm) * (1 - penalty / norm));
+      if (penalties[group] < infinity<T>) {
+        promise = std::max(promise, add_candidates(j, end, penalties[group], point));
       }
+      j = end - 1;
     }
     return promise;
+  }
+
+  /// The same for the columns of one group.
+  T add_candidates(Index from, Index end, T penalty, ConstRef<T> beta) {
+    const std::size_t first = candidates_.size();
+    const Index nonzeros_before = nonzeros_;
+    T square = 0;
+    T promise = 0;
+    bool cheap = true;
+    for (Index j = from; j < end; ++j) {
+      if (!stirs(j, beta) || loss_.variances()[j] == 0) continue;
+      const T excess = soft_threshold(gradient_[j], l1_);
+      const bool remembered = working_loss().remembers(j);
+      if (beta[j] == 0 && excess == 0 && !remembered) continue;
+      cheap = cheap && remembered;
+      square += excess * excess;
+      if (chosen_[j] == 0) promise = std::max(promise, excess * excess / loss_.variances()[j]);
+      nonzeros_ += beta[j] != 0 ? 1 : 0;
+      candidates_.push_back(j);
+    }
+    const bool open = nonzeros_ > nonzeros_before;
+    const T norm = open ? infinity<T> : std::sqrt(square);
+    if (candidates_.size() == first || norm < (cheap ? nearly : 1) * penalty) return 0;
+    waiting_.push_back({norm - penalty, first, candidates_.size()});
+    return norm > penalty ? promise * (1 - penalty / norm) * (1 - penalty / norm) : 0;
   }
 
   /// Adds the nonzero groups' candidates to the working set, and those of the most urgent others.

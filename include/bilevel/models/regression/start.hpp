@@ -51,6 +51,7 @@ class StartSearch {
     const T null_error = training_error_;
     Vector<T> slope = Vector<T>::Zero(folds_->size());
     Vector<T> last_betas;
+    // More validation rows make a smaller rise beyond doubt.
     const T clear_rise =
         1 + std::min(T(0.25), 4 / std::sqrt(static_cast<T>(folds_->validation_rows())));
     for (T strength = largest, step = ratio; strength > T(1e-15) * largest;) {
@@ -77,8 +78,8 @@ class StartSearch {
       if ((overfits || settled) && !small_columns_wait(strength)) break;
       const bool steep = last_error > std::sqrt(step) * current_.error;
       const bool leaving = current_.error > last_error && strength < best_strength_ / T(1.5);
-      step = steep || leaving || current_.error > T(1.1) * best_.error ? std::max(ratio, T(1.4))
-                                                                       : ratio;
+      const bool distant = steep || leaving || current_.error > T(1.1) * best_.error;
+      step = distant ? std::max(ratio, T(1.4)) : ratio;
     }
   }
 
@@ -89,8 +90,8 @@ class StartSearch {
     const T rise = (above_.error - best_.error) / up;
     const T fall = (below_.error - best_.error) / down;
     const T vertex = (rise * down - fall * up) / (2 * (rise - fall));
-    if (!(down < 0 && up > 0 && down < vertex && vertex < up) || folds_->deadline().passed())
-      return;
+    const bool bracketed = down < std::min(vertex, T(0)) && std::max(vertex, T(0)) < up;
+    if (!bracketed || folds_->deadline().passed()) return;
     current_ = best_;
     visit(best_strength_ * std::exp(vertex), 0);
   }

@@ -4,9 +4,11 @@
 #include <span>
 #include <vector>
 
+#include "bilevel/core/parallel.hpp"
 #include "bilevel/core/types.hpp"
 #include "bilevel/models/algebra/tiles.hpp"
 
+/// The sets of rows and columns over which a Design works.
 namespace bilevel::detail {
 
 using Indices = std::span<const Index>;
@@ -38,5 +40,21 @@ struct RowSet {
   Vector<T> weights;
   std::vector<Stretch> stretches;  ///< They cover the rows, and few others if those lie together.
 };
+
+/// A request for out += A'v.
+template <Real T>
+struct Product {
+  const T* v;
+  T* out;
+};
+
+/// Calls `body` on blocks of the columns, which are the same for any number of threads.
+template <std::invocable<Indices> Body>
+void for_each_block(Indices columns, int threads, const Body& body) {
+  constexpr Index block = 512;
+  parallel_for((std::ssize(columns) + block - 1) / block, threads, [&](Index b) {
+    body(columns.subspan(b * block, std::min(block, std::ssize(columns) - b * block)));
+  });
+}
 
 }  // namespace bilevel::detail
