@@ -11,6 +11,7 @@ from peers.common import Array, Objective, grid_search, random_search, tpe_searc
 
 FEATURES, GROUP_SIZE, TEST_ROWS = 150, 5, 300
 GROUPS = FEATURES // GROUP_SIZE
+TRUTH = np.tile(np.pad(np.arange(1.0, 6.0), (0, FEATURES // 5 - 5)), 5)
 TRIALS = 100
 LOG_MIN, LOG_MAX = (-2.0, 1.0)  # The searches' range for the decimal logarithm of a penalty.
 
@@ -42,7 +43,7 @@ def generate(n: int, seed: int) -> Draw:
     """The poster's data: each fifth of the coefficients begins 1, ..., 5, and is otherwise 0."""
     generator = np.random.default_rng([n, seed])
     features = generator.standard_normal((2 * n + TEST_ROWS, FEATURES))
-    signal = features @ np.tile(np.pad(np.arange(1.0, 6.0), (0, FEATURES // 5 - 5)), 5)
+    signal = features @ TRUTH
     noise = generator.standard_normal(len(signal))
     response = signal + noise * np.linalg.norm(signal) / (3 * np.linalg.norm(noise))
     return Draw(np.column_stack([response, features]), n)

@@ -95,6 +95,7 @@ void print_tables() {
     }
   }
   print_holdout(300, 4800, 160, RegressionSolver::IpDca, 2);
+  print_holdout(300, 4800, 160, RegressionSolver::BicGaffa, 2);
 
   std::puts(
       "\n| Rows | Features | Storage | Lasso, CPU seconds | Sparse group lasso, CPU seconds |");

@@ -43,8 +43,10 @@ def run_library(method: str, table: Array, *arguments: str) -> tuple[Array, floa
 
 def group_rows(n: int, draws: int) -> Iterator[list[str]]:
     results: dict[str, list[list[float]]] = {name: [] for name in [*regression.METHODS, *LIBRARY]}
+    noise = []
     for seed in range(draws):
         draw = regression.generate(n, seed)
+        noise.append([rows.error(regression.TRUTH) for rows in (draw.validation, draw.test)])
         for name, rows in results.items():
             if name in LIBRARY:
                 penalties, seconds = run_library(LIBRARY[name], draw.table, str(n))
@@ -56,6 +58,7 @@ def group_rows(n: int, draws: int) -> Iterator[list[str]]:
         mean, spread = np.mean(rows, axis=0), np.std(rows, axis=0)
         errors = [f"{mean[k]:.2f} ± {spread[k]:.2f}" for k in (1, 2)]
         yield [str(n), name, str(draws), f"{mean[0]:.3g}", *errors]
+    yield [str(n), "True coefficients", str(draws), "", *(f"{e:.2f}" for e in np.mean(noise, 0))]
 
 
 def lasso_errors(features: Array, response: Array, penalties: Array) -> Array:
