@@ -26,7 +26,7 @@ Function lasso(const Vec& centre) {
 TEST_CASE("The bundle finds soft thresholds, and its bound is one") {
   bilevel::Bundle<double> solver;
   bilevel::Random random(1);
-  for (const Index size : {1, 3, 12}) {
+  for (const Index size : {1, 3, 12, 60}) {
     const Vec centre = Vec::NullaryExpr(size, [&] { return 2 * random.normal(); });
     const Vec expected = centre - centre.cwiseMax(-1).cwiseMin(1);
     const Program program(size, lasso(centre));
@@ -47,6 +47,23 @@ TEST_CASE("The bundle takes a nonsmooth row") {
   bilevel::Bundle<double> solver;
   const Program onto_l1_ball(3, half_square(vec({3, -2, 0.5})), {{l1_distance(Vec::Zero(3), -2)}});
   check_answer(solver, onto_l1_ball, vec({1.5, -0.5, 0}), vec({1.5}));
+}
+
+TEST_CASE("With many variables the bundle meets rows and a box, and stays inside it") {
+  bilevel::Bundle<double> solver;
+  bilevel::Random random(2);
+  const Vec centre = 2 * random.normal_vector(40);
+  // With the multiplier 1/2 on the l1 ball, the solution is a threshold at 3/2, clipped to the box.
+  const Vec expected = (centre - centre.cwiseMax(-1.5).cwiseMin(1.5)).cwiseMax(-1).cwiseMin(1);
+  double furthest = 0;
+  const auto watched = [&](In u, Out gradient) {
+    furthest = std::max(furthest, u.cwiseAbs().maxCoeff());
+    return lasso(centre)(u, gradient);
+  };
+  Program program(40, watched, {{l1_distance(Vec::Zero(40), -expected.lpNorm<1>())}});
+  program.bound = 1;
+  check_answer(solver, program, expected, vec({0.5}));
+  CHECK(furthest <= 1);
 }
 
 TEST_CASE("The bundle's active subgradients cancel") {

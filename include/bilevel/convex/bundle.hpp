@@ -4,8 +4,10 @@
 #include <cmath>
 #include <vector>
 
+#include "bilevel/convex/bundle_bfgs.hpp"
 #include "bilevel/convex/bundle_master.hpp"
 #include "bilevel/convex/bundle_progress.hpp"
+#include "bilevel/convex/bundle_set.hpp"
 #include "bilevel/convex/scales.hpp"
 #include "bilevel/convex/solver.hpp"
 
@@ -13,7 +15,8 @@ namespace bilevel {
 
 /// The back end for programs that give only subgradients: a proximal bundle method. The objective
 /// and each row have their own cutting planes, so polyhedral programs are solved exactly, and the
-/// functors are only called inside the set. It keeps a few cuts per variable, so its memory is
+/// functors are only called inside the set. Cuts close in slowly on many variables, so over a box
+/// BFGS finds the minimum and the cuts prove it. It keeps a few cuts per variable, so its memory is
 /// quadratic in the size.
 template <Real T = double>
 class Bundle {
@@ -28,11 +31,21 @@ class Bundle {
     const ProgramScales<T>& scales = request.scales == nullptr ? own_scales_ : *request.scales;
     solution.iterations = 0;
     solution.residual = infinity<T>;
-    const Index kept = std::isnan(solution.value) ? 0 : keep_active_points(solution.point);
-    const bool finite = start(program, scales, solution.point);
-    if (finite) cut_at_kept_points(program, kept);
-    solution.status =
-        finite ? iterate(program, request, scales, solution) : ConvexStatus::NotFinite;
+    const Index size = program.size();
+    const Index limit = request.max_iterations > 0 ? request.max_iterations : 1000 + 300 * size;
+    Index kept = std::isnan(solution.value) ? 0 : keep_active_points(solution.point);
+    const int sprints = size >= 8 && program.separable() ? 3 : 0;
+    for (int round = 0;; ++round) {
+      solution.status = ConvexStatus::NotFinite;
+      if (!start(program, scales, solution.point)) break;
+      cut_at_kept_points(program, kept);
+      const Index pause =
+          round == sprints ? limit : solution.iterations + 20 + (round > 0 ? size : 0);
+      solution.status = iterate(program, request, scales, std::min(pause, limit), solution);
+      const bool paused = solution.iterations >= pause && pause < limit;
+      if (solution.status != ConvexStatus::Inaccurate || !paused) break;
+      kept = sprint(program, request, scales.objective, limit, solution);
+    }
     solution.point = centre_;
     solution.value = value_;
     solution.multipliers.setZero(program.rows());
@@ -107,10 +120,7 @@ class Bundle {
     for (Index g = 1; g < side_count(); ++g) master_.add_group(sides_[g].cap);
     master_.add_group(infinity<T>);
     for (Vector<T>* v : {&at_centre_, &at_trial_}) v->resize(side_count());
-    set_.lower.setConstant(point.size(), -infinity<T>);
-    set_.upper.setConstant(point.size(), infinity<T>);
-    set_.rows.clear();
-    program.describe(set_);
+    set_.reset(program);
     bound_ = -infinity<T>;
 
     trial_ = centre_;
@@ -121,9 +131,7 @@ class Bundle {
   }
 
   ConvexStatus iterate(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
-                       const ProgramScales<T>& scales, ConvexSolution<T>& solution) {
-    const Index limit =
-        request.max_iterations > 0 ? request.max_iterations : 1000 + 200 * centre_.size();
+                       const ProgramScales<T>& scales, Index limit, ConvexSolution<T>& solution) {
     const T far = request.divergence * (1 + detail::max_abs(centre_));
     const T tolerance = std::max(request.tolerance, 16 * machine_epsilon<T>);
     const T first_step = T(detail::neighbourhood) * (1 + centre_.norm());
@@ -148,7 +156,10 @@ class Bundle {
       }
 
       trial_ = centre_ + master_.step();
-      if (cut_off_by_set(program)) continue;
+      const auto add_set_cut = [&](T value, const Vector<T>& normal) {
+        master_.add_cut(side_count(), std::min(value, T(0)), normal, trial_);
+      };
+      if (set_.cut_off(program, centre_, trial_, add_set_cut)) continue;
       if (!evaluate(program) || !add_cuts(program)) {
         progress.shorten_steps();
       } else if (progress.is_serious((merit(at_centre_) - merit(at_trial_)) / unit)) {
@@ -156,6 +167,50 @@ class Bundle {
         if (detail::max_abs(centre_) > far) return ConvexStatus::Unbounded;
       }
     }
+  }
+
+  /// Runs BFGS from the centre, and keeps its last points. Returns their number.
+  Index sprint(const ConvexProgram<T>& program, const ConvexRequest<T>& request, T scale,
+               Index limit, ConvexSolution<T>& solution) {
+    const T length = 1 + centre_.norm();
+    const T wall = scale / std::sqrt(static_cast<T>(centre_.size()));
+    const T slope = std::max(request.residual / scale, request.tolerance);
+    solution.point = centre_;
+    solution.iterations +=
+        bfgs_.minimise([&](const Vector<T>& u,
+                           Vector<T>& gradient) { return penalised(program, wall, u, gradient); },
+                       {.decrease = slope * slope * scale * length / 100,
+                        .far = 1000 * length,
+                        .evaluations = limit - solution.iterations,
+                        .deadline = request.deadline},
+                       length, solution.point);
+    program.project(solution.point);
+    const T noise = std::sqrt(machine_epsilon<T>) * scale * length;
+    if (!(bfgs_.value() <= penalised(program, wall, centre_, slope_) + noise))
+      solution.point = centre_;
+    kept_.resize(centre_.size(), std::max(kept_.cols(), 2 * centre_.size()));
+    kept_.leftCols(bfgs_.points().cols()) = bfgs_.points();
+    return bfgs_.points().cols();
+  }
+
+  /// The exact penalty at u's projection on the box, plus `wall` times the way there.
+  T penalised(const ConvexProgram<T>& program, T wall, const Vector<T>& u, Vector<T>& gradient) {
+    trial_ = u;
+    program.project(trial_);
+    if (!evaluate(program)) return not_a_number<T>;
+    T value = at_trial_[0] + wall * (u - trial_).template lpNorm<1>();
+    for (Index g = 1; g < side_count(); ++g) {
+      if (at_trial_[g] <= 0) continue;
+      const T price = std::min(sides_[g].cap, 4 * sides_[g].price);
+      unit_[sides_[g].row] = sides_[g].sign * price;
+      value += price * at_trial_[g];
+    }
+    program.gradient(trial_, unit_, gradient);
+    unit_.setZero();
+    for (Index j = 0; j < u.size(); ++j) {
+      if (u[j] != trial_[j]) gradient[j] = u[j] > trial_[j] ? wall : -wall;
+    }
+    return detail::all_finite(gradient) ? value : not_a_number<T>;
   }
 
   /// Prices the violations above their multipliers and sets the bound. Returns the merit's
@@ -226,48 +281,6 @@ class Bundle {
     return true;
   }
 
-  /// Projects the trial point, and adds half-spaces of the set that exclude it. True if the master
-  /// problem should first be solved with those.
-  bool cut_off_by_set(const ConvexProgram<T>& program) {
-    const T rounding = 64 * machine_epsilon<T> * (centre_.norm() + master_.step().norm());
-    const Index before = set_cuts_;
-    for (Index i = 0; i < trial_.size(); ++i) {
-      const T inside = std::clamp(trial_[i], set_.lower[i], set_.upper[i]);
-      if (std::abs(trial_[i] - inside) <= rounding) continue;
-      slope_.setZero();
-      slope_[i] = trial_[i] > inside ? 1 : -1;
-      add_set_cut(slope_[i] * (centre_[i] - inside));
-    }
-    for (const SetRow<T>& row : set_.rows) {
-      const T value = row.value(trial_);
-      const bool below = value < 0 && row.kind == SetRow<T>::Kind::Equality;
-      if (row.kind == SetRow<T>::Kind::Ball || (below ? -value : value) <= rounding * row.a.norm())
-        continue;
-      slope_.setZero();
-      row.add_gradient(trial_, below ? -1 : 1, slope_);
-      add_set_cut((below ? -1 : 1) * row.value(centre_));
-    }
-    if (set_cuts_ > before) return true;
-    slope_ = trial_;
-    program.project(trial_);
-    slope_ -= trial_;
-    const T distance = slope_.norm();
-    if (distance <= rounding) return false;
-    // The normal of a short projection is mostly rounding, so project again from further out.
-    const T push = std::max(distance, T(detail::neighbourhood) * (1 + trial_.norm()));
-    boundary_ = trial_ + (push / distance) * slope_;
-    slope_ = boundary_;
-    program.project(boundary_);
-    slope_ = (slope_ - boundary_).normalized();
-    add_set_cut(slope_.dot(centre_ - boundary_));
-    return false;
-  }
-
-  void add_set_cut(T value) {
-    master_.add_cut(side_count(), std::min(value, T(0)), slope_, trial_);
-    ++set_cuts_;
-  }
-
   void move_centre() {
     slope_ = trial_ - centre_;
     master_.move_centre(slope_);
@@ -278,16 +291,15 @@ class Bundle {
   }
 
   detail::BundleMaster<T> master_;
+  detail::KinkedBfgs<T> bfgs_;
   std::vector<Side> sides_;  // in the order of the master's groups; the set's group follows
   ProgramScales<T> own_scales_;
-  SetDescription<T> set_{0};
-  Vector<T> centre_, trial_, boundary_, slope_;
+  detail::SetCuts<T> set_;
+  Vector<T> centre_, trial_, slope_;
   Vector<T> values_, least_, most_, unit_;
   Vector<T> at_centre_, at_trial_;  // the value of each side
   T value_ = 0, bound_ = 0;
   Matrix<T> kept_;
-
-  Index set_cuts_ = 0;
 };
 
 }  // namespace bilevel

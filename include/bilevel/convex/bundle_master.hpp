@@ -1,11 +1,10 @@
 #pragma once
 
-#include <Eigen/Jacobi>
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "bilevel/core/types.hpp"
+#include "bilevel/convex/column_qr.hpp"
 
 namespace bilevel::detail {
 
@@ -36,9 +35,8 @@ class BundleMaster {
     if (slopes_.rows() != size) {
       slopes_.resize(size, 0);
       points_.resize(size, 0);
-      basis_.resize(size, 0);
     }
-    for (Vector<T>* v : {&base_, &aggregate_, &step_, &column_}) v->setZero(size);
+    for (Vector<T>* v : {&aggregate_, &step_, &column_}) v->setZero(size);
     cuts_.clear();
     columns_.clear();
     groups_.assign(1, Group{1, zero_cut});
@@ -139,8 +137,7 @@ class BundleMaster {
     slopes_.conservativeResize(Eigen::NoChange, capacity);
     points_.conservativeResize(Eigen::NoChange, capacity);
     const Index most = std::min(capacity, slopes_.rows()) + 1;
-    basis_.conservativeResize(Eigen::NoChange, most);
-    factor_.conservativeResizeLike(Matrix<T>::Zero(most, most));
+    qr_.reserve(slopes_.rows(), most);
     for (Vector<T>* v : {&rates_, &inner_}) v->resize(most);
   }
 
@@ -149,44 +146,20 @@ class BundleMaster {
         active;
   }
 
-  /// Takes from `v` its part in the span of the columns, twice for accuracy, and adds that part's
-  /// coordinates to `coordinates`.
-  void orthogonalise(Vector<T>& v, Ref<T> coordinates) const {
-    for (int pass = 0; pass < 2; ++pass) {
-      for (Index i = 0; i < coordinates.size(); ++i) {
-        const T part = basis_.col(i).dot(v);
-        coordinates[i] += part;
-        v -= part * basis_.col(i);
-      }
-    }
-  }
-
   /// Writes `column` as column k of the QR factors; false if it depends on those before it.
   bool factorise(const Column& column, Index k) {
     const Index reference = groups_[column.group].reference;
     column_.setZero();
     if (column.cut != zero_cut) column_ += slopes_.col(column.cut);
     if (reference != zero_cut) column_ -= slopes_.col(reference);
-    factor_.col(k).setZero();
-    orthogonalise(column_, factor_.col(k).head(k));
-    const T rest = column_.norm();
-    const T noise = 8 * machine_epsilon<T> * (norm_of(column.cut) + norm_of(reference));
-    if (k == column_.size() || !(rest > noise)) return false;
-    factor_(k, k) = rest;
-    basis_.col(k) = column_ / rest;
-    return true;
+    return qr_.write(k, column_,
+                     8 * machine_epsilon<T> * (norm_of(column.cut) + norm_of(reference)));
   }
 
   void remove_column(Index k) {
     mark(columns_[k], false);
     columns_.erase(columns_.begin() + k);
-    for (Index j = k; j < rank(); ++j) factor_.col(j) = factor_.col(j + 1);
-    for (Index j = k; j < rank(); ++j) {
-      Eigen::JacobiRotation<T> rotation;
-      rotation.makeGivens(factor_(j, j), factor_(j + 1, j));
-      factor_.middleCols(j, rank() - j).applyOnTheLeft(j, j + 1, rotation.adjoint());
-      basis_.applyOnTheRight(j, j + 1, rotation);
-    }
+    qr_.remove(k, rank());
   }
 
   /// Makes the group's heaviest column, or else `successor`, its reference.
@@ -262,41 +235,33 @@ class BundleMaster {
   /// Finds the best multipliers on the active cuts, and their step.
   void settle(T weight) {
     do {
-      base_.setZero();
+      aggregate_.setZero();
       for (const Group& group : groups_) {
-        if (group.reference != zero_cut) base_ += group.cap * slopes_.col(group.reference);
+        if (group.reference != zero_cut) aggregate_ += group.cap * slopes_.col(group.reference);
       }
       // With the columns Q R, the step d is on every active cut where R'Q'd = -(their values).
       auto inner = inner_.head(rank());
       auto rates = rates_.head(rank());
       for (Index k = 0; k < rank(); ++k) {
-        const T value = value_of(columns_[k].cut) - value_of(groups_[columns_[k].group].reference);
-        inner[k] = (weight * value - factor_.col(k).head(k).dot(inner.head(k))) / factor_(k, k);
+        inner[k] =
+            weight * (value_of(columns_[k].cut) - value_of(groups_[columns_[k].group].reference));
       }
-      rates.setZero();
-      aggregate_ = base_;
-      orthogonalise(aggregate_, rates);
-      for (Index k = 0; k < rank(); ++k) aggregate_ += inner[k] * basis_.col(k);
+      qr_.solve_transposed(inner);
+      qr_.orthogonalise(aggregate_, rates);
+      qr_.add_combination(inner, aggregate_);
       rates = inner - rates;
-      back_substitute();
+      qr_.solve(rates);
       for (Index k = 0; k < rank(); ++k) rates[k] -= columns_[k].multiplier;
     } while (move(1, nullptr) != Move::Whole);
     share_caps(nullptr);
     step_ = aggregate_ / -weight;
   }
 
-  void back_substitute() {
-    for (Index k = rank() - 1; k >= 0; --k) {
-      rates_[k] /= factor_(k, k);
-      rates_.head(k) -= rates_[k] * factor_.col(k).head(k);
-    }
-  }
-
   /// Activates a cut, trading others for it while it depends on them. False if nothing gives way.
   bool enter(Column entering) {
     while (!factorise(entering, rank())) {
-      rates_.head(rank()) = -factor_.col(rank()).head(rank());
-      back_substitute();
+      rates_.head(rank()) = -qr_.coordinates(rank());
+      qr_.solve(rates_.head(rank()));
       const Move outcome = move(infinity<T>, &entering);
       if (outcome != Move::Blocked) return outcome == Move::Absorbed;
     }
@@ -337,8 +302,8 @@ class BundleMaster {
   std::vector<Group> groups_;
   std::vector<Column> columns_;
   Matrix<T> slopes_, points_;
-  Matrix<T> basis_, factor_;  ///< Q and R of the columns.
-  Vector<T> base_, aggregate_, step_, column_, rates_, inner_;
+  ColumnQr<T> qr_;
+  Vector<T> aggregate_, step_, column_, rates_, inner_;
 };
 
 }  // namespace bilevel::detail
