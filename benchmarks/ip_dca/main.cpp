@@ -1,14 +1,15 @@
-// iP-DCA on the jointly convex BOLIB problems, the worth of its accelerations, and its scaling.
+// iP-DCA on the jointly convex BOLIB problems, the worth of its accelerations, its scaling, and
+// its time through each interface.
 
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdio>
-#include <ctime>
 #include <functional>
 #include <vector>
 
 #include "benchmarks/bolib/bolib.hpp"
+#include "benchmarks/ip_dca/interfaces.hpp"
 #include "benchmarks/ip_dca/problems.hpp"
 #include "benchmarks/suite/kkt_peer.hpp"
 #include "benchmarks/suite/trial.hpp"
@@ -21,8 +22,6 @@ namespace {
 using bilevel::Inexactness, bilevel::IpDca;
 using Options = bilevel::IpDcaOptions<double>;
 
-double cpu_milliseconds() { return 1e3 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
-
 double peak_megabytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -31,7 +30,8 @@ double peak_megabytes() {
 
 void scaling() {
   std::puts(
-      "Synthetic problem, h(x) = x, convexified\n      n  start    status     error        ms  "
+      "Synthetic problem, h(x) = x, convexified\n      n  start    status     error  inner        "
+      "ms  "
       "peak MB");
   for (const Index n : {100, 1000, 10'000, 100'000}) {
     for (const bool random_start : {false, true}) {
@@ -39,11 +39,24 @@ void scaling() {
       const Vector x0 = random_start ? random.normal_vector(n) : Vector::Zero(n);
       const Vector y0 = random_start ? random.normal_vector(2 * n) : Vector::Ones(2 * n);
       const double start = cpu_milliseconds();
-      const auto result = IpDca(synthetic::problem(false), {.convexification = 1}).solve(x0, y0);
-      std::printf("%7td  %-7s  %-9s  %.0e  %8.1f  %7.1f\n", n, random_start ? "random" : "paper's",
-                  to_string(result.status).data(), synthetic::relative_error(result.x),
+      IpDca solver(synthetic::problem(false), {.convexification = 1});
+      const auto result = solver.solve(x0, y0);
+      std::printf("%7td  %-7s  %-9s  %.0e  %5td  %8.1f  %7.1f\n", n,
+                  random_start ? "random" : "paper's", to_string(result.status).data(),
+                  synthetic::relative_error(result.x), solver.inner_iterations(),
                   cpu_milliseconds() - start, peak_megabytes());
     }
+  }
+}
+
+void ridge() {
+  std::puts("\nRidge, a penalty for each feature\n      n  status             F        ms");
+  for (const Index n : {16, 50, 160}) {
+    const auto problem = tuning_problem<Ridge>(n, n, 1);
+    const double start = cpu_milliseconds();
+    const auto result = IpDca(problem).solve(Vector::Ones(n), Vector::Zero(n));
+    std::printf("%7td  %-9s  %9.4f  %8.1f\n", n, to_string(result.status).data(),
+                result.upper_value, cpu_milliseconds() - start);
   }
 }
 
@@ -138,6 +151,7 @@ int main() {
   scaling();
   bolib();
   accelerations<Lasso, bilevel::Bundle<double>>("Lasso, 10 features (Bundle)", 10, 1);
-
   accelerations<Ridge, bilevel::FirstOrder<double>>("Ridge, 5 penalties (FirstOrder)", 5, 5);
+  ridge();
+  interfaces();
 }

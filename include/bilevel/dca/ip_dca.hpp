@@ -103,7 +103,10 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
       solution.multipliers[subproblem_.rows() - 1] = subproblem_.beta();
     }
     subproblem_.terms().folded = unrelaxed && avoids_kink();
-    this->rescaling_.solve(detail::unwrap(subproblem_solver_), subproblem_, request, solution);
+    // Any decrease is a step, and the next subproblem may be in better units.
+    ConvexRequest<T> limited = request;
+    if (avoids_kink() && this->moved_) limited.max_iterations = 2000;
+    this->rescaling_.solve(detail::unwrap(subproblem_solver_), subproblem_, limited, solution);
     subproblem_.terms().folded = false;
   }
 

@@ -40,10 +40,9 @@ class DcLoop : public DcState<T> {
     if (has_grown()) return follow_growth();
     if (deadline_.passed()) return end(Status::TimeLimit);
     if (units_are_due() && restart_in_units()) return true;
-    if (finish_from_afar()) return close(Status::Converged);
+    if (!check_back_ends_and_try_finish(accepted)) return false;
     if (!settled()) return true;
 
-    if (!check_back_ends_and_try_finish(accepted)) return false;
     if (passes_stopping_test()) return still_drifts() || look_across_kink() || try_to_stop();
     return update_penalty();
   }
@@ -185,8 +184,7 @@ class DcLoop : public DcState<T> {
 
   /// The units are measured before the run may end, and at ever longer intervals on the way.
   bool units_are_due() {
-    if (iterations_ < units_due_)
-      return schedule_.stationary(terms()) || (settled() && !stage_tried_ && finish_is_due());
+    if (iterations_ < units_due_) return schedule_.stationary(terms()) || finish_is_due();
     units_due_ = 4 * iterations_;
     return true;
   }
@@ -200,25 +198,28 @@ class DcLoop : public DcState<T> {
     return restart_stage();
   }
 
-  /// Once, when the first steps have chosen a region.
-  bool finish_from_afar() {
-    return iterations_ >= 5 && schedule_.by_certificate() && !std::exchange(descended_, true) &&
-           descend(result_);
-  }
-
   bool settled() { return schedule_.stationary(terms()) || schedule_.settled(terms()); }
-  [[nodiscard]] bool finish_is_due() const { return !finish_is_costly() || schedule_.needs_help(); }
+  /// Once in each stage. A costly finish waits for a clear violation, or takes over a slow stage.
+  bool finish_is_due() {
+    if (stage_tried_ || !schedule_.by_certificate()) return false;
+    if (!finish_is_costly()) return settled();
+    return schedule_.slow() || (settled() && this->violation() > 10 * options().tolerance);
+  }
   bool passes_stopping_test() {
     return schedule_.stationary(terms()) && schedule_.feasible(terms());
   }
 
-  /// Once in each stage, and at a stationary point. False if that ends the run.
+  /// False if that ends the run.
   bool check_back_ends_and_try_finish(bool has_step) {
-    const bool first_time =
-        schedule_.by_certificate() && finish_is_due() && !std::exchange(stage_tried_, true);
-    if (!first_time && !schedule_.stationary(terms())) return true;
+    // The first steps choose a region for the descent.
+    if (iterations_ >= 5 && schedule_.by_certificate() && !std::exchange(descended_, true) &&
+        descend(result_))
+      return close(Status::Converged);
+    const bool due = finish_is_due();
+    if (!due && !schedule_.stationary(terms())) return true;
     if (!back_ends_check_out(has_step)) return end(Status::BackEndFailed);
-    const auto outcome = first_time ? finish_early(result_) : std::nullopt;
+    stage_tried_ = stage_tried_ || due;
+    const auto outcome = due ? finish_early(result_) : std::nullopt;
     if (!outcome) return true;
     return outcome == Status::Converged ? close(*outcome) : end(*outcome);
   }

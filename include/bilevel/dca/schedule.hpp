@@ -94,8 +94,10 @@ class DcSchedule {
     return beta_ * step_ < 1 && step_ < gap(terms);
   }
 
-  /// Whether the penalty leaves a clear violation, or the stage is slow.
-  [[nodiscard]] bool needs_help() const { return violation_ > 10 * goal_ || stage_steps_ > 12; }
+  /// Whether the stage has taken many steps, or some that leave it far from its end.
+  [[nodiscard]] bool slow() const {
+    return stage_steps_ >= ((1 + beta_) * step_ > T(1e-3) ? 8 : 16);
+  }
 
   /// A higher penalty slows the iterates down, so they should first get as near to their limit as
   /// that is to feasibility.
