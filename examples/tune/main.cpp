@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "bilevel/models/algebra/row_store.hpp"
 #include "examples/tune/command_line.hpp"
 #include "examples/tune/fit.hpp"
 #include "examples/tune/report.hpp"
@@ -30,7 +31,9 @@ int run(const Input<Data>& input, const Settings& settings) {
   const bool usable = fit.model.usable();
   std::optional<double> test_error;
   if (usable && input.test) {
-    test_error = fit.model.test_error(input.test->features, input.test->response);
+    // One kind of storage gives every file format the same last digit.
+    const auto rows = bilevel::detail::nonzero_rows<double>(input.test->features);
+    test_error = fit.model.test_error(rows, input.test->response);
   }
   if (settings.json) {
     std::cout << json_report(fit, test_error);
