@@ -1,0 +1,74 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "bilevel/data/table_rows.hpp"
+#include "bilevel/data/text_file.hpp"
+
+namespace bilevel::detail {
+
+/// Reads cells as numbers, and makes sure that the file has one decimal mark beyond doubt.
+template <Real T>
+class CellReader {
+ public:
+  CellReader(std::optional<char> mark, char delimiter)
+      : mark_(mark), settled_(mark.has_value()), usual_mark_(delimiter == ';' ? ',' : '.') {
+    require(!mark || *mark == '.' || *mark == ',', "decimal_mark must be '.' or ','");
+  }
+
+  /// Whether a cell that reads as this bare number has nothing more to be checked.
+  [[nodiscard]] bool accepts(std::string_view cell, double number) const {
+    return fits_in<T>(number) && ((settled_ && mark_ == '.') || std::ranges::count(cell, '.') == 0);
+  }
+
+  template <class Fail>
+  T read(std::string_view cell, const Place& place, const Fail& fail) {
+    const auto mark = std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
+    if (mark == cell.end()) return to_finite<T>(cell, fail);
+    std::string respelled;
+    if (*mark == ',') {
+      respelled = with_decimal_point(cell);
+      if (!to_number(respelled)) respelled.clear();
+    }
+    const T value = to_finite<T>(respelled.empty() ? cell : respelled, fail);
+    if (!mark_) {
+      mark_ = *mark;
+      settled_ = *mark == usual_mark_;
+      first_cell_ = cell;
+      first_place_ = place;
+    }
+    if (*mark != *mark_) {
+      fail(text("is ", excerpt(cell), ", but the decimal mark is '", *mark_ == '.' ? "." : ",", "'",
+                first_cell_.empty() ? "" : text(" on line ", first_place_.line),
+                "; write numbers with one mark and no thousands separators"));
+    }
+    settled_ = settled_ || !looks_grouped(cell);
+    return value;
+  }
+
+  void finish() const {
+    if (!mark_ || settled_) return;
+    first_place_.fail(excerpt(first_cell_), " may have a decimal mark or a thousands separator; ",
+                      "set the decimal-mark option, or remove the separators");
+  }
+
+ private:
+  static bool looks_grouped(std::string_view number) {
+    if (number.starts_with('-') || number.starts_with('+')) number.remove_prefix(1);
+    const std::size_t mark = number.find_first_of(".,");
+    return mark >= 1 && mark <= 3 && number[0] != '0' && number.size() == mark + 4 &&
+           std::ranges::all_of(number.substr(mark + 1), is_digit);
+  }
+
+  std::optional<char> mark_;
+  bool settled_;
+  char usual_mark_;
+  std::string_view first_cell_;
+  Place first_place_;
+};
+
+}  // namespace bilevel::detail
