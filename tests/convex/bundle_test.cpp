@@ -66,6 +66,19 @@ TEST_CASE("With many variables the bundle meets rows and a box, and stays inside
   CHECK(furthest <= 1);
 }
 
+TEST_CASE("With many variables the bundle still names a program without a solution") {
+  bilevel::Bundle<double> solver;
+  const Vec ones = Vec::Ones(20);
+  const Program infeasible(20, lasso(ones), {{l1_distance(ones, -1)}, {l1_distance(-ones, -1)}});
+  CHECK(solved(solver, infeasible).status == ConvexStatus::Infeasible);
+  const Function along_valley = [&](In u, Out gradient) {
+    const Vec across = u.array() - u.mean();
+    gradient = signs(across).array() - signs(across).mean() + 1;
+    return across.lpNorm<1>() + u.sum();
+  };
+  CHECK(solved(solver, Program(20, along_valley)).status == ConvexStatus::Unbounded);
+}
+
 TEST_CASE("The bundle's active subgradients cancel") {
   bilevel::Bundle<double> solver;
   const Program program(3, lasso(vec({0.3, -0.6, 4})));

@@ -51,6 +51,7 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
     problem_->check_start(x0, y0);
     subproblem_.resize(x0.size(), y0.size());
     model_.emplace(*problem_, x0.size(), y0);
+    tries_without_finish_ = 0;
     measured_ = false;
     this->begin((Vector<T>(x0.size() + y0.size()) << x0, y0).finished());
   }
@@ -96,13 +97,14 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
            !SmoothSolver<T>::is_small(subproblem_);
   }
 
+  [[nodiscard]] bool folds() const { return subproblem_.epsilon() == 0 && avoids_kink(); }
+
   void call_back_end(const ConvexRequest<T>& request, ConvexSolution<T>& solution) override {
     // Without relaxation the penalised row is never negative, so beta is a multiplier for it.
-    const bool unrelaxed = subproblem_.epsilon() == 0;
-    if (unrelaxed && solution.multipliers.size() == subproblem_.rows()) {
+    if (subproblem_.epsilon() == 0 && solution.multipliers.size() == subproblem_.rows()) {
       solution.multipliers[subproblem_.rows() - 1] = subproblem_.beta();
     }
-    subproblem_.terms().folded = unrelaxed && avoids_kink();
+    subproblem_.terms().folded = folds();
     // Any decrease is a step, and the next subproblem may be in better units.
     ConvexRequest<T> limited = request;
     if (avoids_kink() && this->moved_) limited.max_iterations = 2000;
@@ -182,25 +184,29 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
     const std::optional<Status> failure = write_linearisation();
     result.certificate = {.tolerance = this->options().tolerance};
     const bool open = reason == Status::Converged || reason == Status::Stalled;
-    const bool may_refine = open && failure != Status::LowerNotJointlyConvex;
-    // Where F's gradient vanishes the penalty leaves no error for a finish to remove.
-    const bool refines_first =
-        reason == Status::Stalled || failure || !finish_is_costly() ||
-        model_->function().relative_distance(y()) > 10 * this->options().tolerance;
-    if (may_refine && refines_first && refine(detail::Finish::LastChance, result))
-      return Status::Converged;
-    if (reason == Status::Converged && !failure) {
-      auto&& solver = detail::trusted_back_end<DefaultSubproblemBackEnd<P>>(subproblem_solver_);
-      result.certificate.stationarity =
-          this->check_step(solver, subproblem_).stationarity(this->schedule_.beta());
+    if (open && failure != Status::LowerNotJointlyConvex) {
+      const bool spared = reason == Status::Converged && !failure && needs_no_finish();
+      if (!spared && refine(detail::Finish::LastChance, result)) return Status::Converged;
     }
+    if (reason == Status::Converged && !failure) result.certificate.stationarity = stationarity();
     const Status found = certify(y(), result);
-    if (found == Status::Converged) {
-      try_limit_of_path(lower_solver, result);
-    } else if (may_refine && !refines_first && refine(detail::Finish::LastChance, result)) {
-      return Status::Converged;
-    }
+    if (found == Status::Converged) try_limit_of_path(lower_solver, result);
     return open ? failure.value_or(found) : name_the_cause(reason);
+  }
+
+  /// Where F's gradient vanishes, the penalty leaves no error for a costly finish to remove. The
+  /// loop gets three tries to show it.
+  bool needs_no_finish() {
+    return finish_is_costly() && ++tries_without_finish_ <= 3 &&
+           model_->function().relative_distance(y()) <= 10 * this->options().tolerance;
+  }
+
+  T stationarity() {
+    auto&& solver = detail::trusted_back_end<DefaultSubproblemBackEnd<P>>(subproblem_solver_);
+    subproblem_.terms().folded = folds();
+    const detail::StepCheck<T> check = this->check_step(solver, subproblem_);
+    subproblem_.terms().folded = false;
+    return check.stationarity(this->schedule_.beta());
   }
 
   /// By values, at the x of the last lower-level solve.
@@ -253,6 +259,7 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   LowerSolver lower_solver_;
   SubproblemSolver subproblem_solver_;
   std::optional<detail::ValueModel<P>> model_;
+  int tries_without_finish_ = 0;
   bool measured_ = false;
 };
 

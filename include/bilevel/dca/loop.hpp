@@ -29,22 +29,22 @@ class DcLoop : public DcState<T> {
     if (const auto limit = monitor_->limit(iterations_)) return end(*limit);
     const bool probing = probe_.take();
 
-    if (const auto failure = choose_centre_and_linearise())
-      return restart_in_units() || end(*failure);
+    // The algorithm: linearise at the centre, and take an inexact proximal step.
+    if (const auto failure = choose_centre_and_linearise()) return recover_or_end(*failure);
     const auto failure = solve_subproblem_inexactly();
     if (failure && !survive(*failure)) return false;
     const bool accepted = !failure && accept_if_better(probing);
 
     if (monitor_->stop_requested([&] { return progress(); })) return end(Status::Stopped);
     if (!accepted && !probing) return true;
-    if (has_grown()) return follow_growth();
+    if (this->has_grown()) return adapt_to_growth();
     if (deadline_.passed()) return end(Status::TimeLimit);
     if (units_are_due() && restart_in_units()) return true;
     if (!check_back_ends_and_try_finish(accepted)) return false;
-    if (!settled()) return true;
 
+    // Then its stopping test, and its rule for the penalty.
     if (passes_stopping_test()) return still_drifts() || look_across_kink() || try_to_stop();
-    return update_penalty();
+    return !settled() || update_penalty();
   }
 
   /// The outcome once the run has ended.
@@ -135,8 +135,11 @@ class DcLoop : public DcState<T> {
       return true;
     }
     if (failure == Status::Diverged && schedule_.raise_penalty(terms())) return true;
-    return restart_in_units() || end(failure);
+    return recover_or_end(failure);
   }
+
+  /// The variables' units may be to blame for a failure.
+  bool recover_or_end(Status failure) { return restart_in_units() || end(failure); }
 
   /// The safeguard: a step from an extrapolated centre must not raise the merit.
   bool accept_if_better(bool probing) {
@@ -153,11 +156,7 @@ class DcLoop : public DcState<T> {
       this->scheduled_ = iterations_ > 1;
       return false;
     }
-    const DcUnits<T>& units = schedule_.units();
-    const T moved = (z_ - terms().centre).cwiseProduct(root_metric_).norm();
-    schedule_.record(moved / (options().relative_step ? this->extent() : units.length),
-                     current_.excess(terms()) / units.constraint,
-                     current_.total(terms()) / units.objective);
+    this->record_step();
     if (options().extrapolate) extrapolation_.advance(terms().centre, z_, root_metric_);
     return true;
   }
@@ -168,17 +167,9 @@ class DcLoop : public DcState<T> {
             z_.head(x_size()), z_.tail(z_.size() - x_size())};
   }
 
-  [[nodiscard]] bool has_grown() const { return this->extent() > 10 * this->measured_at_.extent; }
-
-  /// Iterates that grow along with their violation show a penalty too small to bound the objective.
-  bool follow_growth() {
-    const T far = this->exact_request().divergence * this->start_size_;
-    if (max_abs(z_) > far) return end(Status::Diverged);
-    if (schedule_.by_certificate() && current_.excess(terms()) > 5 * this->measured_at_.excess &&
-        !schedule_.feasible(terms())) {
-      schedule_.raise_penalty(terms());
-    }
-    measure_scales();
+  bool adapt_to_growth() {
+    if (this->has_diverged()) return end(Status::Diverged);
+    this->follow_growth();
     return true;
   }
 

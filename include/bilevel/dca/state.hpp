@@ -64,6 +64,7 @@ class DcState {
     program().project(z_);
     start_size_ = 1 + max_abs(z_);
     equilibration_ = Equilibration<T>(x_size());
+    schedule_ = {};
     rescaling_.set(Vector<T>::Ones(size));
     rescalings_ = inner_iterations_ = 0;
     scheduled_ = moved_ = false;
@@ -81,8 +82,10 @@ class DcState {
   [[nodiscard]] T extent() const { return std::hypot(T(1), z_.cwiseProduct(root_metric_).norm()); }
 
   [[nodiscard]] ConvexRequest<T> exact_request() const {
-    const T derived =
-        std::max(options_->tolerance / (z_.size() <= 150 ? 10'000 : 100), 8 * machine_epsilon<T>);
+    // The penalty magnifies the back ends' errors, and a large program pays for each digit.
+    const T margin =
+        z_.size() <= 150 ? 10'000 : std::clamp(100 * schedule_.beta(), T(100), T(100'000));
+    const T derived = std::max(options_->tolerance / margin, 8 * machine_epsilon<T>);
     return {.tolerance = options_->inner_tolerance > 0 ? options_->inner_tolerance : derived,
             .deadline = deadline_,
             .scales = &scales_};
@@ -124,6 +127,20 @@ class DcState {
       if (avoids_kink() && options_->epsilon_decay == 0) terms().epsilon = 0;
     }
     measured_at_ = {extent(), current_.excess(terms())};
+  }
+
+  [[nodiscard]] bool has_grown() const { return extent() > 10 * measured_at_.extent; }
+  [[nodiscard]] bool has_diverged() const {
+    return max_abs(z_) > exact_request().divergence * start_size_;
+  }
+
+  /// Iterates that grow along with their violation show a penalty too small to bound the objective.
+  void follow_growth() {
+    if (schedule_.by_certificate() && current_.excess(terms()) > 5 * measured_at_.excess &&
+        !schedule_.feasible(terms())) {
+      schedule_.raise_penalty(terms());
+    }
+    measure_scales();
   }
 
   /// False if the caller has fixed the units of the steps. The certificate still finds its own.
@@ -194,15 +211,20 @@ class DcState {
     current_ = candidate_;
   }
 
+  /// Tells the schedule of the step from the centre to the iterate.
+  void record_step() {
+    const DcUnits<T>& units = schedule_.units();
+    const T moved = (z_ - terms().centre).cwiseProduct(root_metric_).norm();
+    schedule_.record(moved / (options_->relative_step ? extent() : units.length),
+                     current_.excess(terms()) / units.constraint,
+                     current_.total(terms()) / units.objective);
+  }
+
   Vector<T> z_, root_metric_;
-  T start_size_ = 1;
   DcMerit<T> current_;
   DcSchedule<T> schedule_;
   Rescaling<T> rescaling_;
   Deadline deadline_;  // for the back ends
-  struct {
-    T extent = 0, excess = 0;
-  } measured_at_;
   bool scheduled_ = false, given_metric_ = false;
   bool moved_ = false;  // once the iterate is the solution of a subproblem
 
@@ -230,7 +252,10 @@ class DcState {
   ConvexSolution<T> solution_;
   DcMerit<T> candidate_;
   Vector<T> values_;
-  T asked_residual_ = 0;
+  struct {
+    T extent = 0, excess = 0;
+  } measured_at_;
+  T asked_residual_ = 0, start_size_ = 1;
   Index inner_iterations_ = 0, rescalings_ = 0;
 };
 
