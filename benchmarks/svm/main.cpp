@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
@@ -74,9 +75,10 @@ void print_scaling() {
     double density;
   };
   std::printf("| Rows | Features | Density | CPU seconds | Iterations | Status | Peak MB |\n");
-  for (const Shape shape : {Shape{1000, 10, 1}, Shape{10'000, 10, 1}, Shape{3000, 120, 0.1},
-                            Shape{30'000, 120, 0.1}, Shape{60, 500, 1}, Shape{60, 5000, 1},
-                            Shape{300, 1000, 0.05}, Shape{3000, 10'000, 0.005}}) {
+  for (const Shape shape :
+       {Shape{1000, 10, 1}, Shape{10'000, 10, 1}, Shape{3000, 120, 0.1}, Shape{30'000, 120, 0.1},
+        Shape{1500, 600, 0.05}, Shape{6000, 800, 0.02}, Shape{1500, 300, 1},
+        Shape{3000, 10'000, 0.005}, Shape{1000, 2000, 1}, Shape{30'000, 100'000, 0.0005}}) {
     const Data data = bilevel::generate_sparse_classification<double>(
         {.rows = shape.rows, .features = shape.features, .informative = 40}, shape.density);
     const double start = cpu_seconds();
@@ -87,6 +89,37 @@ void print_scaling() {
     std::printf("| %td | %td | %g | %.3f | %td | %s | %ld |\n", shape.rows, shape.features,
                 shape.density, seconds, model.iterations, to_string(model.status).data(),
                 usage.ru_maxrss / 1024);
+  }
+}
+
+/// Mean test errors with lambda alone, with the defaults, and with every bound tuned.
+void print_few_rows() {
+  constexpr Index features = 40;
+  constexpr Index test_rows = 3000;
+  constexpr int draws = 16;
+  std::printf("\n| Rows per feature | Informative | Lambda alone | Defaults | All bounds |\n");
+  for (const Index informative : {Index{4}, features}) {
+    for (const Index rows_per_feature : {2, 4, 8, 12}) {
+      const Index rows = features * rows_per_feature * 5 / 4;
+      Eigen::Array3d errors = Eigen::Array3d::Zero();
+      for (std::uint64_t seed = 0; seed < draws; ++seed) {
+        const Data all =
+            bilevel::generate_sparse_classification<double>({.rows = rows + test_rows,
+                                                             .features = features,
+                                                             .informative = informative,
+                                                             .seed = seed},
+                                                            1);
+        const Data train = take_rows(all, bilevel::row_range(0, rows));
+        const Data test = take_rows(all, bilevel::row_range(rows, test_rows));
+        for (Index k = 0; const double least : {1e9, Options{}.min_rows_per_feature, 0.0}) {
+          const auto model =
+              bilevel::select_svm(train.features, train.response, {.min_rows_per_feature = least});
+          errors[k++] += model.test_error(test.features, test.response) / draws;
+        }
+      }
+      std::printf("| %td | %td | %.3f | %.3f | %.3f |\n", rows_per_feature, informative, errors[0],
+                  errors[1], errors[2]);
+    }
   }
 }
 
@@ -111,7 +144,7 @@ void print_means(const char* name, std::vector<Task> tasks, double factor, doubl
 /// The best of a few runs, in wall time.
 void print_threads(const char* name, const Data& data) {
   Eigen::Array2d best = Eigen::Array2d::Constant(bilevel::infinity<double>);
-  for (int run = 0; run < 6; ++run) {
+  for (int run = 0; run < 20; ++run) {
     best[run % 2] = std::min(best[run % 2], select(data, {.threads = 1 + run % 2}).seconds);
   }
   std::printf("| %s | %.3f | %.3f | %.2f |\n", name, best[0], best[1], best[0] / best[1]);
@@ -146,6 +179,7 @@ int main(int argc, char** argv) try {
   }
   bilevel::detail::require(arguments.empty(), "usage: bench_svm [FOLDER NAME SPLIT METHOD]");
   print_scaling();
+  print_few_rows();
   if (const char* folder = std::getenv("BILEVEL_DATA")) print_real_data(folder);
   return 0;
 } catch (const std::exception& error) {

@@ -148,14 +148,6 @@ class RowStore {
     }
   }
 
-  /// Asks the cache for the start of a row that will be read soon.
-  void prefetch([[maybe_unused]] Index row) const {
-#ifdef __GNUC__
-    __builtin_prefetch(values_.data() + starts_[row]);
-    if (!dense_) __builtin_prefetch(indices_.data() + starts_[row]);
-#endif
-  }
-
   /// gram += factor a_row a_row', in the lower triangle.
   void add_outer(Index row, T factor, Matrix<T>& gram) const {
     if (dense_) {

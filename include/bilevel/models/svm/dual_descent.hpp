@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
@@ -50,8 +51,9 @@ class DualDescent {
   DualDescent(const SvmFolds<T>& data, std::span<const Index> rows)
       : data_(&data), n_(data.features()), gain_(n_ + 1), unclipped_(n_ + 1) {
     terms_.reserve(rows.size());
+    runs_.reserve(rows.size());
     for (const Index row : rows) {
-      terms_.push_back({row, std::ssize(terms_), data.sizes().rows[row], data.signs()[row]});
+      terms_.push_back({row, data.sizes().rows[row], data.signs()[row]});
     }
   }
 
@@ -59,8 +61,9 @@ class DualDescent {
   void start(ConstRef<T> x, ConstRef<T> forces, Ref<T> y) {
     Vector<T>& pull = unclipped_;
     pull.setZero();
-    for (const Term& term : terms_) {
-      if (forces[term.slot] > 0) data_->store().add_to(term.row, forces[term.slot], pull.data());
+    for (Index slot = 0; Term & term : terms_) {
+      term.force = forces[slot++];
+      if (term.force > 0) data_->store().add_to(term.row, term.force, pull.data());
     }
     // The multiplier converges fast only if its penalty rivals the curvature that the rows share.
     const T penalty = data_->sizes().centre / 2 + data_->sizes().spread / 50;
@@ -72,7 +75,7 @@ class DualDescent {
 
     const bool scales = curvature > 0 && !clips(x);
     const T factor = scales ? std::min(forces.sum() / curvature, 1 / forces.maxCoeff()) : T(1);
-    for (Term& term : terms_) term.force = std::min(factor * forces[term.slot], T(1));
+    for (Term& term : terms_) term.force = std::min(factor * term.force, T(1));
     unclipped_ *= factor;
     imbalance_ *= factor;
     total_ = factor * forces.sum();
@@ -84,25 +87,25 @@ class DualDescent {
   bool solve(ConstRef<T> x, const HingeRequest<T>& request, Index most_visits, Ref<T> y) {
     const Index most_sweeps = request.max_steps > 0 ? request.max_steps : most_visits;
     SweepMomentum<T> momentum;
-    T error = infinity<T>;
+    T error = 2;
     T recheck_at = 0;
-    bool clipping = clips(x);
-    active_ = std::ssize(terms_);
+    clipping_ = clips(x);
+    activate_all();
     for (sweeps_ = 0; sweeps_ < most_sweeps && most_visits > 0 && !request.deadline.passed();) {
-      const bool whole = active_ == std::ssize(terms_);
+      const bool whole = active_.size() == terms_.size();
       ++sweeps_;
-      most_visits -= active_ + 8;
-      const Sweep done = sweep(x, T(0.3) * error, momentum.value(), clipping, y);
+      most_visits -= std::ssize(active_) + 8;
+      const Sweep done = sweep(x, T(0.3) * error, momentum.value(), y);
       y[n_] += gain_[n_] * imbalance_;
       const T tilt = std::abs(imbalance_);
       error = std::max({done.error, gain_[n_] * tilt, total_ > 0 ? tilt / total_ : T(0)});
       momentum.record(error, done.rise >= 0);
       if (whole) recheck_at = std::max(error / 30, request.tolerance);
       if (error > recheck_at) continue;
-      active_ = std::ssize(terms_);
-      if (!clipping) unclipped_ = y;
-      if (!clipping && clips(x)) {
-        clipping = true;
+      activate_all();
+      if (!clipping_) unclipped_ = y;
+      if (!clipping_ && clips(x)) {
+        clipping_ = true;
         write_weights(x, y);
       } else if (whole) {
         return true;
@@ -114,12 +117,12 @@ class DualDescent {
   [[nodiscard]] Index sweeps() const { return sweeps_; }
 
   void copy_forces(Ref<T> by_slot) const {
-    for (const Term& term : terms_) by_slot[term.slot] = term.force;
+    for (Index slot = 0; const Term& term : terms_) by_slot[slot++] = term.force;
   }
 
  private:
   struct Term {
-    Index row, slot;
+    Index row;
     T norm, sign, force = 0, change = 0;
   };
   struct Sweep {
@@ -136,44 +139,63 @@ class DualDescent {
     y.head(n_) = unclipped_.head(n_).cwiseMin(x.tail(n_)).cwiseMax(-x.tail(n_));
   }
 
+  void activate_all() {
+    active_.resize(terms_.size());
+    std::iota(active_.begin(), active_.end(), 0);
+  }
+
   /// Steps in the active terms, in random order. It sets aside those whose force is held at 0 or 1
-  /// by more than `slack`. Unless `clipping`, it ignores the bounds and keeps only y up to date.
-  Sweep sweep(ConstRef<T> x, T slack, T momentum, bool clipping, Ref<T> y) {
-    const RowStore<T>& store = data_->store();
-    std::span<Term> active(terms_.data(), static_cast<std::size_t>(active_));
-    random_.shuffle(active);
+  /// by more than `slack`.
+  Sweep sweep(ConstRef<T> x, T slack, T momentum, Ref<T> y) {
+    // Many rows do not fit the cache, so they are read in short runs.
+    const Index count = std::ssize(active_);
+    const Index run = std::clamp<Index>(count / 500, 1, 32);
+    runs_.clear();
+    for (Index first = 0; first < count; first += run) runs_.push_back(first);
+    random_.shuffle(runs_);
     Sweep done;
-    for (Index k = 0; k < active_; ++k) {
-      Term& term = terms_[k];
-      if (k + 2 < active_) store.prefetch(terms_[k + 2].row);
-      const T residual = 1 - store.dot(term.row, y.data());
-      if (term.force == (residual > 0 ? 1 : 0)) {
-        term.change = 0;
-        if (std::abs(residual) > slack) std::swap(terms_[k--], terms_[--active_]);
-        continue;
+    for (const Index first : runs_) {
+      for (Index k = first; k < std::min(first + run, count); ++k) {
+        Term& term = terms_[active_[k]];
+        const T residual = 1 - data_->store().dot(term.row, y.data());
+        if (term.force != (residual > 0 ? 1 : 0)) {
+          done.error = std::max(done.error, std::abs(residual));
+          done.rise += step(term, residual, momentum, x, y);
+        } else {
+          term.change = 0;
+          if (std::abs(residual) > slack) active_[k] = -1;
+        }
       }
-      const T curvature = x[0] * term.norm + gain_[n_];
-      const T wanted = term.force + relaxation * residual / curvature + momentum * term.change;
-      const T force = std::clamp(wanted, T(0), T(1));
-      const T change = term.change = force - term.force;
-      term.force = force;
-      done.error = std::max(done.error, std::abs(residual));
-      done.rise += change * (residual - curvature * change / 2);
-      total_ += change;
-      imbalance_ += term.sign * change;
-      store.add_scaled_to(term.row, change, gain_.data(), clipping ? unclipped_.data() : y.data());
-      if (!clipping) continue;
-      y[n_] += gain_[n_] * term.sign * change;
-      store.clip_row(term.row, unclipped_.data(), x.data() + 1, y.data());
     }
+    std::erase(active_, -1);
     return done;
   }
 
+  /// Returns the dual's rise. Unless `clipping_`, it ignores the bounds and updates only y.
+  T step(Term& term, T residual, T momentum, ConstRef<T> x, Ref<T>& y) {
+    const T curvature = x[0] * term.norm + gain_[n_];
+    const T wanted = term.force + relaxation * residual / curvature + momentum * term.change;
+    const T force = std::clamp(wanted, T(0), T(1));
+    const T change = term.change = force - term.force;
+    term.force = force;
+    total_ += change;
+    imbalance_ += term.sign * change;
+    const RowStore<T>& store = data_->store();
+    store.add_scaled_to(term.row, change, gain_.data(), clipping_ ? unclipped_.data() : y.data());
+    if (clipping_) {
+      y[n_] += gain_[n_] * term.sign * change;
+      store.clip_row(term.row, unclipped_.data(), x.data() + 1, y.data());
+    }
+    return change * (residual - curvature * change / 2);
+  }
+
   const SvmFolds<T>* data_;
-  Index n_, active_ = 0, sweeps_ = 0;
-  std::vector<Term> terms_;
+  Index n_, sweeps_ = 0;
+  std::vector<Term> terms_;  ///< By slot.
+  std::vector<Index> active_, runs_;
   Vector<T> gain_, unclipped_;   ///< unclipped = gain * A' alpha; the last gain is the penalty.
   T total_ = 0, imbalance_ = 0;  ///< The sum of the forces, and their sum with the labels' signs.
+  bool clipping_ = false;
   Random random_;
 };
 

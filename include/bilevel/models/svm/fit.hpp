@@ -71,8 +71,9 @@ class SvmFit {
   void descend(ConstRef<T> x, const HingeRequest<T>& request) {
     const RowStore<T>& store = data_->store();
     const Index size = std::min({n_, forces_.size(), Index{2000}});
-    // The cost of a Newton system, in visits of a row.
-    const Index factoring = size * size * size / 24 / (store.entries() / store.rows() + 8);
+    const Index per_row = store.entries() / store.rows() + 8;
+    // The cost of filling and factoring a Newton system, in visits of a row.
+    const Index factoring = size * std::min(size, per_row) / 4 + size * size * size / 24 / per_row;
     descent_->start(x, forces_, y_);
     centre_intercept();
     solved_ = descent_->solve(x, request, 10 * (forces_.size() + factoring), y_);

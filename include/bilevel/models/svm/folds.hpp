@@ -81,11 +81,13 @@ class SvmFolds {
     return training_rows() / static_cast<T>(folds() * features());
   }
 
+  [[nodiscard]] T to_mu(T lambda) const { return unit_ * unit_ / lambda; }
+
   [[nodiscard]] Vector<T> to_x(const SvmHyperparameters<T>& given) const {
     detail::require_positive("lambda", given.lambda);
     detail::require_size("w_bar", given.w_bar.size(), features());
     Vector<T> x(features() + 1);
-    x[0] = unit_ * unit_ / given.lambda;
+    x[0] = to_mu(given.lambda);
     x.tail(features()) = given.w_bar.cwiseProduct(scale_);
     return x;
   }

@@ -62,6 +62,13 @@ class LambdaScan {
     return std::nullopt;
   }
 
+  /// In place of both stages.
+  std::optional<Status> try_only(T mu) {
+    const bool solved = try_power(least_ = std::log10(mu)).solved;
+    if (const auto end = search_.report()) return end;
+    return solved ? std::nullopt : std::optional(Status::BackEndFailed);
+  }
+
   [[nodiscard]] T least_mu() const { return std::pow(T(10), least_); }
 
  private:

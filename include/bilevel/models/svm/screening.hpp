@@ -22,8 +22,8 @@ Vector<T> mark_largest(const Vector<T>& weights, Index count) {
   return marks;
 }
 
-/// Finds how many features are worth keeping, beside the search's best SVM, and marks them in
-/// `kept`. That stays empty if it is all of them. Returns a status only if the observer ended it.
+/// Marks in `kept` the features that are worth keeping. It stays empty unless they lower the error
+/// of the search's best SVM by 3%. Returns a status only if the observer ended it.
 ///
 /// Each fold halves its features by its own weights, again and again. No validation row has a say
 /// in which features go, so unlike tuned bounds this lowers the error only if it helps on new rows.
@@ -31,6 +31,7 @@ template <Real T>
 std::optional<Status> screen_features(SvmSearch<T>& search, Vector<T>& kept) {
   const SvmFolds<T>& data = search.data;
   const Index n = data.features();
+  if (data.rows_per_feature() >= 40) return std::nullopt;  // Idle features then cost too little.
   FoldFits<T> fits(data, search.settings.threads);
   SvmRefit<T> last = search.best;
   for (Index t = 0; t < data.folds(); ++t) {

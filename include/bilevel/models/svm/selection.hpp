@@ -60,16 +60,18 @@ class SvmSelection {
  private:
   /// Writes a model, unless the search ends before its first fit.
   void search() {
-    end_ = scan_.try_powers();
+    // Screening has judged its features at this lambda, and they would bias a new scan.
+    const bool keeps_lambda = whole_ && search_.frugal();
+    end_ = keeps_lambda ? scan_.try_only(data_.to_mu(whole_->lambda())) : scan_.try_powers();
     if (!search_.best.solved) return;
     search_.tighten_loosest();
     if (!end_ && tunes_bounds()) return tune_bounds();
-    if (!end_) end_ = scan_.refine();
+    if (!end_ && !keeps_lambda) end_ = scan_.refine();
     if (data_.rows_per_feature() < options_.min_rows_per_feature) {
       note_ = "Only lambda was tuned: the folds have too few rows per feature for bounds.";
     } else if (!end_ && !whole_) {
       if (tune_fewer_features()) return;
-      if (!end_) note_ = "Only lambda was tuned: leaving features out did not help.";
+      if (!end_) note_ = "Only lambda was tuned: leaving features out would not help.";
     }
     conclude(search_.refit(search_.best.x, search_.exact()));
     model_.plain_validation_error = model_.validation_error;
@@ -115,6 +117,8 @@ class SvmSelection {
                                : part.note_;
     return true;
   }
+
+  [[nodiscard]] Work lambda() const { return data_.from_x(search_.best.x).lambda; }
 
   /// From this selection's columns to the caller's.
   [[nodiscard]] Vector<T> expand(const Vector<Work>& values) const {
