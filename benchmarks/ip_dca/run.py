@@ -1,4 +1,4 @@
-#!/ usr / bin / env python3
+#!/usr/bin/env python3
 """The time of one DC step in CVXPY, on problems drawn as in families.hpp.
 
 Each program is compiled once with parameters, and only its later solves are timed.

@@ -55,7 +55,7 @@ struct IpDcaOptions {
   std::optional<T> constraint_scale{};
   std::optional<T> length_scale{};
   bool relative_step = true;  ///< Tests divide the step by sqrt(1 + |z|^2).
-  Vector<T> metric{};         ///< The diagonal of the proximal term's norm; empty for the identity.
+  Vector<T> metric{};         ///< The diagonal of the proximal term's norm; empty to measure it.
 
   /// The algorithm as the slides give it, unscaled and without extrapolation. Their SVM runs also
   /// set `constraint_scale` to a fold's training size.
