@@ -160,6 +160,23 @@ TEST_CASE("A search that comes near interpolation ends there, and says so") {
   CHECK(violation(data, penalties_of(model, groups), model.coefficients, model.intercept) < 1e-8);
 }
 
+TEST_CASE("Cross-validation on wide data ends before it overfits") {
+  double early = 0;
+  double late = 0;
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    const Data data =
+        bilevel::generate_group_regression({.rows = 600, .features = 250, .seed = seed});
+    const auto test_error = [&](double tolerance) {
+      return select_sparse_group_lasso(data.features.topRows(100), data.response.head(100),
+                                       Groups::consecutive(250, 5), {.tolerance = tolerance})
+          .test_error(data.features.bottomRows(500), data.response.tail(500));
+    };
+    early += test_error(Options().tolerance);
+    late += test_error(Options().tolerance / 40);
+  }
+  CHECK(early < late);
+}
+
 TEST_CASE("Wide data of pure noise can give the empty model") {
   const Data data = draw(30, 90, 8);
   const Options options{.solver = GENERATE(RegressionSolver::IpDca, RegressionSolver::BicGaffa)};

@@ -17,7 +17,9 @@ enum class RegressionSolver { IpDca, BicGaffa };
 
 template <Real T = double>
 struct SparseGroupLassoOptions {
-  T tolerance = T(1e-2);  ///< On the estimated relative fall that is left in the validation error.
+  /// On the estimated relative fall that is left in the validation error. It counts 40 times if
+  /// there are several folds and more features than rows.
+  T tolerance = T(1e-2);
   Index max_iterations = 500;
   double time_limit = infinity<double>;
   Callbacks<T> callbacks{};
@@ -57,10 +59,14 @@ SparseGroupLassoModel<T> select_sparse_group_lasso(const RegressionData<T>& data
   start.scan_lasso(1.4);
   start.scan_mixtures();
   const Vector<W> floor = Vector<W>::Constant(groups + 1, least_penalty_share * start.strength());
+  // On wide data the folds let the penalties fit the noise of every row, which is all that the slow
+  // last part of a search does.
+  const bool overfits = selection.folds().wide() && selection.folds().folds() > 1;
+  const W tolerance = (overfits ? 40 : 1) * options.tolerance;
   const Status status = selection.improve(start.best(), [&] {
     return options.solver == RegressionSolver::IpDca
-               ? search_decoupled<W>(selection.search(), floor, options.tolerance)
-               : search_by_gaffa<W>(selection.search(), floor, options.tolerance);
+               ? search_decoupled<W>(selection.search(), floor, tolerance)
+               : search_by_gaffa<W>(selection.search(), floor, tolerance);
   });
 
   SparseGroupLassoModel<T> model;
