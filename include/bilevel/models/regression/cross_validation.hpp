@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "bilevel/core/parallel.hpp"
 #include "bilevel/core/types.hpp"
 #include "bilevel/data/folds.hpp"
+#include "bilevel/models/algebra/paced_for.hpp"
 #include "bilevel/models/regression/design.hpp"
 #include "bilevel/models/regression/penalised_fit.hpp"
 
@@ -85,8 +85,8 @@ class CrossValidation {
   void for_each_fold(const Body& body, bool light = true) {
     const auto on_fold = [&](Index t) { body(t, fits_[t]); };
     // Behind a std::function, each body is compiled once, and the parallel loop once for all.
-    parallel_for(folds(), light ? light_threads() : threads_,
-                 std::function<void(Index)>(std::cref(on_fold)));
+    paced_for(folds(), light ? light_threads() : threads_,
+              std::function<void(Index)>(std::cref(on_fold)));
   }
 
   /// Fits fall short once it has passed.

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "bilevel/core/parallel.hpp"
 #include "bilevel/core/types.hpp"
+#include "bilevel/models/algebra/paced_for.hpp"
 #include "bilevel/models/algebra/tiles.hpp"
 
 /// The sets of rows and columns over which a Design works.
@@ -52,7 +52,7 @@ struct Product {
 template <std::invocable<Indices> Body>
 void for_each_block(Indices columns, int threads, const Body& body) {
   constexpr Index block = 512;
-  parallel_for((std::ssize(columns) + block - 1) / block, threads, [&](Index b) {
+  paced_for((std::ssize(columns) + block - 1) / block, threads, [&](Index b) {
     body(columns.subspan(b * block, std::min(block, std::ssize(columns) - b * block)));
   });
 }
