@@ -18,8 +18,9 @@ sys.path.insert(0, str(ROOT / "benchmarks"))
 
 from peers import common  # noqa: E402
 
-Runs = dict[str, dict[str, str]]
-WAYS = ["double", "float", "portable", "minimax", "forward", "reverse", "ipopt"]
+Cases = dict[tuple[str, int], dict[str, dict[str, str]]]
+WAYS = ["double", "float", "portable", "forward", "reverse", "ipopt"]
+CONSTRAINTS = ["minimax", "simplices", "balls", "l1_ball", "upper_rows"]
 
 
 def build_portable(folder: Path) -> None:
@@ -51,13 +52,17 @@ def milliseconds(run: dict[str, str] | None) -> str:
     return f"{rounded:g}{'' if run['converged'] == '1' else '*'}"
 
 
-def solver_rows(build: Path, portable: Path) -> Iterator[list[str]]:
-    cases: dict[tuple[str, int], Runs] = defaultdict(dict)
+def solver_cases(build: Path, portable: Path) -> Cases:
+    cases: Cases = defaultdict(dict)
     for run in solver_runs(build):
         cases[run["family"], int(run["n"])][run["way"]] = run
     for run in solver_runs(portable, "--ways", "double"):
         cases[run["family"], int(run["n"])]["portable"] = run
-    for (family, n), runs in sorted(cases.items()):
+    return dict(sorted(cases.items()))
+
+
+def solver_rows(cases: Cases) -> Iterator[list[str]]:
+    for (family, n), runs in cases.items():
         own, check, peer = runs["double"], runs.get("certificate"), runs.get("ipopt")
         share = f"{float(check['seconds']) / float(own['seconds']):.1%}" if check else "–"
         peer_value = f"{float(peer['F']):.5g}" if peer and peer["converged"] == "1" else "–"
@@ -71,7 +76,12 @@ def main() -> None:
     build_portable(portable)
     compiler = os.environ.get("CXX", "c++")
     print(f"The quick start compiles in {compile_seconds(compiler):.1f} s at -O2.\n")
-    common.print_table(["Problem", "n", *WAYS, "Certificate", "F"], solver_rows(build, portable))
+    cases = solver_cases(build, portable)
+    common.print_table(["Problem", "n", *WAYS, "Certificate", "F"], solver_rows(cases))
+    print()
+    others = [(n, runs) for (_, n), runs in cases.items() if "minimax" in runs]
+    rows = ([str(n), *(milliseconds(runs[way]) for way in CONSTRAINTS)] for n, runs in others)
+    common.print_table(["n", *CONSTRAINTS], rows)
     print(flush=True)
     models = [sys.executable, str(Path(__file__).with_name("models.py"))]
     subprocess.run([*models, str(build), "--portable", str(portable)], check=True)

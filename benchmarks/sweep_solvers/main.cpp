@@ -10,8 +10,11 @@
 #include "benchmarks/suite/kkt_peer.hpp"
 #include "benchmarks/sweep_solvers/peer.hpp"
 #include "bilevel/ext/cppad.hpp"
+#include "bilevel/sets/ball.hpp"
 #include "bilevel/sets/box.hpp"
+#include "bilevel/sets/l1_ball.hpp"
 #include "bilevel/sets/nonnegative.hpp"
+#include "bilevel/sets/product.hpp"
 #include "bilevel/solve.hpp"
 
 namespace sweep {
@@ -19,8 +22,8 @@ namespace {
 
 struct Settings {
   std::vector<std::string> families{"subsidies", "obstacle", "network", "logistic"};
-  std::vector<std::string> ways{"double",  "certificate", "float", "minimax",
-                                "forward", "reverse",     "ipopt"};
+  std::vector<std::string> ways{"double", "certificate", "float", "minimax", "forward",   "reverse",
+                                "ipopt",  "simplices",   "balls", "l1_ball", "upper_rows"};
   std::vector<Index> sizes{10, 30, 100, 1000, 10'000};
   std::uint64_t seed = 2027;
   double limit = 20;
@@ -121,6 +124,23 @@ void time_minimax(const Case& c, const Family<double, Upper, Lower>& family) {
   c.solve<double>("minimax", make, family.nx, family.ny, family.rows.size());
 }
 
+/// The same objectives under other kinds of constraint.
+template <class Upper, class Lower>
+void time_other_constraints(const Case& c, const Family<double, Upper, Lower>& family) {
+  const auto free = bilevel::Problem(std::cref(family.upper), std::cref(family.lower));
+  const auto solve = [&](const std::string& way, const auto& problem) {
+    c.solve<double>(
+        way, [&] { return problem; }, family.nx, family.ny);
+  };
+  const auto in_fives = [&](const auto& set) {
+    return free.with_y_set(bilevel::Sized(set, 5, c.n / 5));
+  };
+  solve("simplices", in_fives(bilevel::Simplex(4)));
+  solve("balls", in_fives(bilevel::Ball(Vector<double>::Zero(5), 2)));
+  solve("l1_ball", free.with_y_set(bilevel::L1Ball(0.6 * static_cast<double>(c.n))));
+  solve("upper_rows", free.with_upper_inequalities(std::cref(family.rows)));
+}
+
 void time_ipopt(const Case& c, const suite::Instance& instance) {
   suite::KktPeer peer(instance, suite::KktPeer::Barrier::Adaptive);
   c.time("ipopt", [&] {
@@ -141,7 +161,10 @@ void run(const Case& c, Index entries, const auto& in_double, const auto& in_flo
   const auto single = in_float(c.n, bilevel::Random(c.settings.seed));
   c.solve<float>(
       "float", [&] { return by_hand(single); }, family.nx, family.ny);
-  if (family.rows.size() > 0) time_minimax(c, family);
+  if constexpr (std::same_as<decltype(family.lower), Response<Sparse<double>>>) {
+    if (family.rows.size() > 0) time_minimax(c, family);
+    if (family.rows.size() > 0 && c.n % 5 == 0) time_other_constraints(c, family);
+  }
   if (c.n * entries <= 100'000) {
     solve("forward", [&] {
       return by_formulas(family, [](auto... parts) { return bilevel::autodiff(parts...); });

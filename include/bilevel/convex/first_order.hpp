@@ -42,10 +42,6 @@ struct AugmentedLagrangian {
 template <Real T = double>
 class FirstOrder {
  public:
-  FirstOrder() = default;
-  /// The rows start this many times as stiff as the objective.
-  explicit FirstOrder(T stiffness) : first_stiffness_(stiffness) {}
-
   void solve(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
              ConvexSolution<T>& solution) {
     Vector<T>& u = solution.point;
@@ -54,7 +50,7 @@ class FirstOrder {
     const ProgramScales<T>& scales = request.scales == nullptr ? own_scales_ : *request.scales;
     solution.iterations = 0;
     const T reach = T(detail::neighbourhood) * detail::extent(u);
-    start(program, scales, solution.multipliers, reach);
+    start(program, scales, solution.multipliers, request.first_stiffness / reach);
     const bool finite = inner_.start(lagrangian_, u, reach / 10);
     solution.status = finite ? iterate(request, scales, reach, solution) : ConvexStatus::NotFinite;
     solution.multipliers = lagrangian_.multipliers;
@@ -64,7 +60,7 @@ class FirstOrder {
 
  private:
   void start(const ConvexProgram<T>& program, const ProgramScales<T>& scales,
-             const Vector<T>& multipliers, T reach) {
+             const Vector<T>& multipliers, T stiffness) {
     auto& l = lagrangian_;
     const Index rows = program.rows();
     l.program = &program;
@@ -76,7 +72,7 @@ class FirstOrder {
       blas::generate(l.centre,
                      [&](Index i) { return std::clamp(multipliers[i], l.least[i], l.most[i]); });
     }
-    const T curvature = first_stiffness_ * scales.objective / reach;
+    const T curvature = stiffness * scales.objective;
     blas::copy(l.rho, scales.rows);
     detail::pool_similar<T>(l.rho);
     blas::generate(l.rho, [&](Index i) { return curvature / l.rho[i] / l.rho[i]; });
@@ -163,7 +159,6 @@ class FirstOrder {
   detail::AugmentedLagrangian<T> lagrangian_;
   detail::ProjectedLbfgs<T> inner_;
   ProgramScales<T> own_scales_;
-  T first_stiffness_ = 1;
 };
 
 }  // namespace bilevel

@@ -37,6 +37,8 @@ struct ConvexRequest {
   T first_radius = 16;
   /// A point this many times larger than the start shows that the program is unbounded.
   T divergence = std::same_as<T, float> ? T(1e6) : T(1e11);
+  /// The method of multipliers starts with rows this many times as stiff as the objective.
+  T first_stiffness = 1;
 };
 
 /// On entry the warm start: `point` is sized, and `multipliers` is sized or empty.

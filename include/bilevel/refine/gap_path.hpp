@@ -22,13 +22,16 @@ ConvexSolution<T> close_pairs(const KktProgram<T>& program, Pairs<T>& pairs, con
   const bool tiny = program.size() <= 25 && SmoothSolver<T>::is_small(program);
   request.tolerance = std::max(T(3e-4), request.tolerance);
   request.max_iterations = tiny ? 15 : 1000;
-  request.divergence = 1000;
+
   // Soft rows would let a pair close on the wrong side for free.
-  FirstOrder<T> first_order(5);
+  request.first_stiffness = 5;
+  FirstOrder<T> first_order;
   ConvexSolution<T> path{.point = penalised.lift(start)};
   Vector<T> u = start;
   T last_gap = infinity<T>;
   for (int round = 0; round < 24 && !request.deadline.passed(); ++round) {
+    // Soft rows also let multipliers run away, a little in each round.
+    request.divergence = tiny ? 1000 : 30 * (1 + max_abs(start)) / (1 + max_abs(path.point));
     if (tiny) {
       newton.solve(penalised, request, path);
     } else {
@@ -36,7 +39,8 @@ ConvexSolution<T> close_pairs(const KktProgram<T>& program, Pairs<T>& pairs, con
     }
     if (path.status == ConvexStatus::Unbounded) {
       path = {.point = penalised.lift(u)};
-      penalised.weight *= 4;
+      penalised.weight *= 2;
+      request.first_stiffness *= 5;
       continue;
     }
     if (path.status != ConvexStatus::Solved && path.status != ConvexStatus::Inaccurate) break;

@@ -127,15 +127,16 @@ class KktProgram final : public ConvexProgram<T> {
     const auto v = o_.yz(point);
     saddle_map<T>(o_, o_.x(point), v, map_);
     for (Index j = lower_size(); j < pairs(); ++j) {
-      direction_.setZero();
-      set_row(j).add_gradient(v, 1, direction_);
-      blas::generate(direction_, [&](Index k) {
-        return v[k] > floor_[k] && v[k] < ceiling_[k] ? direction_[k] : 0;
+      const SetRow<T>& row = set_row(j);
+      auto normal = normal_of(row, v);
+      blas::generate(normal, [&](Index i) {
+        const Index k = row.offset + i;
+        return v[k] > floor_[k] && v[k] < ceiling_[k] ? normal[i] : 0;
       });
-      const T fitted = std::max(
-          -blas::dot(direction_, map_) / positive_or_one(blas::dot(direction_, direction_)),
-          floor_[j]);
-      blas::add(map_, fitted, direction_);
+      const T fitted =
+          std::max(-blas::dot(normal, row.part(map_)) / positive_or_one(blas::dot(normal, normal)),
+                   floor_[j]);
+      blas::add(row.part(map_), fitted, normal);
       u[o_.nx + j] = fitted / unit_[j];
     }
     return u;
@@ -229,6 +230,13 @@ class KktProgram final : public ConvexProgram<T> {
     return set_.rows[static_cast<std::size_t>(j - lower_size())];
   }
 
+  /// The row's gradient in its own entries; valid until the next call.
+  auto normal_of(const SetRow<T>& row, ConstRef<T> v) const {
+    blas::fill(row.part(direction_), 0);
+    row.add_gradient(v, 1, direction_);
+    return row.part(direction_);
+  }
+
   void apply_units(Ref<T> z) const {
     blas::generate(z, [&](Index i) { return z[i] * unit_[o_.ny + i]; });
   }
@@ -242,12 +250,9 @@ class KktProgram final : public ConvexProgram<T> {
       const SetRow<T>& row = set_row(j);
       row.add_gradient(v, -weights[j], o_.yz(sum));
       if (row.kind == SetRow<T>::Kind::Ball) {
-        blas::add(blas::slice(sum, o_.nx + row.offset, row.a.size()), unit_[j] * u[o_.nx + j],
-                  blas::slice(of_map, row.offset, row.a.size()));
+        blas::add(row.part(o_.yz(sum)), unit_[j] * u[o_.nx + j], row.part(of_map));
       }
-      direction_.setZero();
-      row.add_gradient(v, unit_[j], direction_);
-      sum[o_.nx + j] = blas::dot(direction_, of_map);
+      sum[o_.nx + j] = unit_[j] * blas::dot(normal_of(row, v), row.part(of_map));
     }
     const auto of_upper = blas::tail(weights, o_.upper_row_count);
     if (max_abs(of_upper) > 0) o_.add_upper_rows_gradient(point_, of_upper, sum);

@@ -34,6 +34,7 @@ class PieceSearch {
         std::max(small_ ? tolerance / 1000 : tolerance / 20, 16 * machine_epsilon<T>);
     request_.deadline = deadline;
     request_.scales = &pairs_.scales();
+
     request_.first_radius = 1;  // a longer step can land on a plateau of F
   }
   PieceSearch(const PieceSearch&) = delete;
@@ -173,6 +174,8 @@ class PieceSearch {
     // A relaxation may well be unbounded, and need not be followed far to show what to decide.
     request_.divergence = relaxed ? T(1e3) : ConvexRequest<T>{}.divergence;
     request_.max_iterations = small_ ? (relaxed ? 40 : 150) : (relaxed ? 4000 : 15'000);
+    // A start with multipliers is close, and soft rows would let it drift.
+    request_.first_stiffness = parent.multipliers.size() > 0 ? 25 : 1;
     Node node = parent;
     solver_.solve(program_, request_, node);
     if (small_ && relaxed)

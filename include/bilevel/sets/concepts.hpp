@@ -28,11 +28,13 @@ struct SetRow {
   Vector<T> a{};
   T bound = 0;
 
+  /// The entries that it constrains.
+  [[nodiscard]] auto part(auto&& v) const { return blas::slice(v, offset, a.size()); }
+
   /// At most zero, or zero, inside the set.
   [[nodiscard]] T value(ConstRef<T> v) const {
-    const auto part = blas::slice(v, offset, a.size());
-    return kind == Kind::Ball ? (blas::squared_distance(part, a) - bound * bound) / 2
-                              : blas::dot(a, part) - bound;
+    return kind == Kind::Ball ? (blas::squared_distance(part(v), a) - bound * bound) / 2
+                              : blas::dot(a, part(v)) - bound;
   }
 
   void add_gradient(ConstRef<T> v, T weight, Ref<T> sum) const {
