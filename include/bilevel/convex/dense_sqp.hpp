@@ -207,7 +207,8 @@ class DenseSqp {
     if (!saturated_ || cap_ < largest_cap) return false;
     const T now = violation(values_);
     const T gain = now - violation(linear_values_);
-    return now > tolerance_ &&
+    // A step that gains in proportion to its length is only short of a distant feasible set.
+    return now > tolerance_ && gain <= length / 100 &&
            gain <= (single ? T(1e-4) : T(1e-8)) * now * std::min(radius_, T(1)) +
                        gradient_noise * length;
   }

@@ -47,11 +47,14 @@ class GaffaRun {
   /// The infeasibility at which the penalty stops rising.
   static T goal(T tolerance) { return Certifier<T>::nearness(tolerance) / 10; }
 
-  /// With `checks_units` it also looks whether the variables' units let the result be trusted.
-  Result<T> solve(bool warm, bool checks_units) {
-    checks_units_ = checks_units;
+  /// It also looks whether the variables' units let the result be trusted. `rescalings` counts the
+  /// runs in other units that led to this one.
+  Result<T> solve(bool warm, int rescalings) {
+    rescalings_ = rescalings;
     std::optional<Status> end;
-    if (solve_without_loop(warm)) end = Status::Converged;
+    // A warm start is likely to be close already.
+    if (warm && small_ && options_.finish && options_.max_iterations > 0 && finish())
+      end = Status::Converged;
     while (!end) {
       const bool measured = iteration() % Loop::measure_interval == 0;
       end = advance(measured);
@@ -61,8 +64,9 @@ class GaffaRun {
     const bool cut_short = interrupted(*end) || (end == Status::IterationLimit && finishes_ == 0);
     if (options_.finish && !cut_short && units_.size() == 0) {
       if (options_.escape) refiner_.look_further();
-      const bool lost = result_.status == Status::Diverged;
-      if (!monitor_.limit(iteration())) find_units(lost ? start() : o_.point_of(result_));
+      Vector<T> point = o_.point_of(result_);
+      if (result_.status == Status::Diverged) blas::copy(o_.x(point), o_.x(start()));
+      if (result_.converged() || !monitor_.limit(iteration())) find_units(point);
     }
     return take_result();
   }
@@ -93,8 +97,8 @@ class GaffaRun {
   /// Makes the result that of a run that ended so, at a point that solves the lower level.
   void conclude(Status end) {
     const bool failed = end == Status::Diverged || end == Status::NotFinite;
-    if (failed && options_.finish && small_ && !refiner_.unbounded() && finish())
-      end = Status::Converged;
+    const bool may_finish = options_.finish && (small_ || o_.steep_bounds) && !refiner_.unbounded();
+    if (failed && may_finish && finish()) end = Status::Converged;
     if (end != Status::Converged) {
       // A stop or a limit still gets its lower-level solve, for a bounded time.
       const Deadline grace(
@@ -120,6 +124,8 @@ class GaffaRun {
   /// Active-set steps from the loop's point; true if they reach one that certifies.
   bool finish() {
     ++finishes_;
+    // Near steep bounds neither the loop's steps nor the finish's differences hold.
+    if (o_.steep_bounds && refiner_.descend_from_start(start())) return true;
     // A loop that is slow shows a conditioning that a large piece would share, and Newton's method
     // on a mid-sized one costs more than a descent in x.
     const bool smooth =
@@ -139,14 +145,6 @@ class GaffaRun {
 
   static bool interrupted(Status end) { return end == Status::Stopped || end == Status::TimeLimit; }
 
-  /// Near steep bounds neither the loop's steps nor the finish's differences hold. A warm start is
-  /// likely to be close already.
-  bool solve_without_loop(bool warm) {
-    if (!options_.finish || options_.max_iterations == 0) return false;
-    return (o_.steep_bounds && refiner_.descend_from_start(start())) ||
-           (warm && small_ && finish());
-  }
-
   std::optional<Status> try_to_conclude() {
     const GaffaMeasures<T>& m = loop_.measures();
     const T tolerance = options_.tolerance;
@@ -159,7 +157,8 @@ class GaffaRun {
     if (options_.finish && (small_ || !exact) && finishes_ < most_finishes()) {
       const bool close = m.infeasibility <= T(0.1);
       const Index patience = (small_ ? 40 : close ? 180 : 400) * (Index{1} << (2 * finishes_));
-      const bool overdue = iteration() - restarted_at_ >= patience;
+      const bool overdue =
+          iteration() - restarted_at_ >= patience || (o_.steep_bounds && finishes_ == 0);
       if ((new_stage && close) || overdue || exact) {
         // A large finish in the wrong units is slow, and would have to be repeated.
         if (!small_ && find_units(loop_.state().point)) return Status::Stalled;
@@ -187,7 +186,7 @@ class GaffaRun {
   /// as a true F above the start's, and a descent in x takes over, or the loop begins again with a
   /// far larger penalty.
   bool restart_if_astray() {
-    if (!Loop::staged || restarts_ >= 2) return false;
+    if (!Loop::staged || restarts_ >= 2 || o_.steep_bounds) return false;
     Vector<T> here = loop_.state().point;
     Vector<T> back = here;
     blas::copy(o_.x(back), o_.x(start()));
@@ -204,7 +203,9 @@ class GaffaRun {
   }
 
   bool find_units(const Vector<T>& point) {
-    if (checks_units_) units_ = UnitFinder<T>(o_, start(), point).find();
+    // Units from a run that failed can be wild, so a solution in them is always looked at again.
+    if (rescalings_ < (result_.converged() ? 4 : 2))
+      units_ = UnitFinder<T>(o_, start(), point).find();
     return units_.size() > 0;
   }
 
@@ -234,8 +235,7 @@ class GaffaRun {
   Result<T>& result_ = refiner_.result;
   Vector<T> units_;
   Index next_certificate_ = 0, restarted_at_ = 0;
-  int stages_ = 0, finishes_ = 0, refusals_ = 0, restarts_ = 0;
-  bool checks_units_ = false;
+  int stages_ = 0, finishes_ = 0, refusals_ = 0, restarts_ = 0, rescalings_ = 0;
 };
 
 }  // namespace detail

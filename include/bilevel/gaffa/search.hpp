@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -19,7 +20,7 @@ using WarmPenalty = std::optional<T>;
 
 template <Real T>
 Result<T> run_gaffa(const Oracle<T>& o, Vector<T> point, WarmPenalty<T> warm,
-                    const BicGaffaOptions<T>& options, int rescalings = 2);
+                    const BicGaffaOptions<T>& options, int rescalings = 0);
 
 /// Solves again in the variables' own units: from the result if it converged, else from the start.
 /// Replaces the result unless the new one adds nothing to it.
@@ -28,7 +29,7 @@ void solve_in_units(const ScaledOracle<T>& scaled, const Vector<T>& start,
                     BicGaffaOptions<T> options, const Monitor<T>& monitor, int rescalings,
                     Result<T>& result) {
   const Index done = result.iterations;
-  options.max_iterations -= done;
+  options.max_iterations = std::max<Index>(options.max_iterations - done, 1);
   options.time_limit = std::max(monitor.deadline().remaining(), 0.0);
   Vector<T> shown(scaled.nx + scaled.ny);
   const auto relay = [&](const Progress<T>& seen) {
@@ -49,7 +50,11 @@ void solve_in_units(const ScaledOracle<T>& scaled, const Vector<T>& start,
       scaled, point, warm ? WarmPenalty<T>(result.penalty) : std::nullopt, options, rescalings);
   result.iterations = again.iterations += done;
   if (warm) {
-    const T margin = 10 * options.tolerance * estimate_scales(scaled, point).upper;
+    // Shorter units make the new certificate the stricter one, and longer ones the old.
+    const bool stricter =
+        again.converged() && *std::min_element(scaled.unit.begin(), scaled.unit.end()) < T(0.1);
+    const T margin = (stricter ? -std::sqrt(options.tolerance) : 10 * options.tolerance) *
+                     estimate_scales(scaled, point).upper;
     Result<T> recheck;
     Certifier<T>(scaled, 10 * options.tolerance, monitor.deadline()).certify(point, 0, recheck);
     if (recheck.converged() && !(again.upper_value < result.upper_value - margin)) return;
@@ -58,16 +63,15 @@ void solve_in_units(const ScaledOracle<T>& scaled, const Vector<T>& start,
   result = std::move(again);
 }
 
-/// Runs a started loop to its result, which a run in better units may replace up to `rescalings`
-/// times.
+/// Runs a started loop to its result, which a run in better units may replace.
 template <Real T, class Loop>
 Result<T> run_loop(const Oracle<T>& o, Loop& loop, bool warm, const BicGaffaOptions<T>& options,
-                   const Monitor<T>& monitor, int rescalings = 2) {
+                   const Monitor<T>& monitor, int rescalings = 0) {
   GaffaRun<T, Loop> run(o, loop, options, monitor);
-  Result<T> result = run.solve(warm, rescalings > 0);
+  Result<T> result = run.solve(warm, rescalings);
   if (run.units().size() > 0) {
     solve_in_units<T>(ScaledOracle<T>(o, run.units()), run.start(), options, monitor,
-                      rescalings - 1, result);
+                      rescalings + 1, result);
   }
   result.seconds = monitor.seconds();
   return result;

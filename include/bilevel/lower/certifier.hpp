@@ -109,6 +109,11 @@ class Certifier {
     return solution_.status == ConvexStatus::Solved;
   }
 
+  /// After `resolve` has failed: true if no x nearby has a feasible point.
+  [[nodiscard]] bool found_no_domain() const {
+    return solution_.status == ConvexStatus::Infeasible;
+  }
+
   /// Moves (x, y) to the nearest point that meets g and h; false if none was found.
   bool move_into_domain(Vector<T>& point) {
     const detail::NearestFeasible<T> nearest(o_, blas::copy_of(o_.xy(point)));

@@ -11,7 +11,7 @@ namespace bilevel::detail {
 
 /// Finds the units of the variables, where they are so far from 1 that "1 + |u|" misleads.
 ///
-/// A variable's unit is at least its size at the start and the end of a run. A size can also be
+/// A variable's unit is at least its size at the end of a run. A size can also be
 /// small by chance, so the unit is as near 1, or its block's largest size, as it can be before that
 /// variable moves F or the Lagrangian by more than any variable's own size does.
 template <Real T>
@@ -25,18 +25,18 @@ class UnitFinder {
       if (block == Block::Z && !o_.minimax) break;
       const auto from = part(start, block);
       const auto to = part(end, block);
-      // A start far larger than the end was a poor guess, unless the end is zero but for its error.
-      const T shrinkage = max_abs(to) / max_abs(from);
-      const T weight = shrinkage > default_tolerance<T> / 10 && shrinkage < T(0.03) ? shrinkage : 1;
+      // The start is only a guess, but a block that ends at zero has nothing else to go by.
+      const bool vanished = max_abs(to) <= default_tolerance<T> / 10 * max_abs(from);
       blas::generate(part(size_, block), [&](Index j) {
-        return std::max({weight * std::abs(from[j]), std::abs(to[j]), least});
+        return std::max(std::abs(vanished ? from[j] : to[j]), least);
       });
     }
   }
 
   /// Powers of two for a ScaledOracle, or nothing if the problem's own units will do.
   Vector<T> find() {
-    if (!all_finite(size_) || is_ordinary(size_)) return {};
+    // The probes would add a tenth to a solve that needs no finish.
+    if (!all_finite(size_) || (count_ > 20'000 && is_ordinary(size_))) return {};
     pool(size_, false);
     ScaledOracle<T> scaled(o_, size_);
     measure_slopes(scaled);
@@ -47,14 +47,14 @@ class UnitFinder {
     blas::generate(unit, [&](Index j) { return std::max(unit[j], T(1)); });
 
     Vector<T> share = unit;
-    for (int round = 0, moved = 1; round < 8 && moved > 0; ++round) {
+    for (int round = 0; round < 8; ++round) {
       measure_slopes(scaled);
       blas::generate(share, [&](Index j) {
         if (j >= count_) return T(1);
         return std::max(ratio(slopes_[j], upper_level), ratio(slopes_[count_ + j], lower_level));
       });
       pool(share, false);
-      moved = rebalance(share, unit);
+      if (!rebalance(share, unit)) break;
     }
     if (is_ordinary(unit)) return {};
     // A large unit would loosen the certificate's distances, and 8 is as good as 1.
@@ -67,9 +67,14 @@ class UnitFinder {
  private:
   static constexpr T least = std::same_as<T, float> ? T(1e-7) : T(1e-12);
 
-  static bool is_ordinary(const Vector<T>& unit) {
-    return std::all_of(unit.data(), unit.data() + unit.size(),
-                       [](T entry) { return entry > T(1) / 30 && entry < 100; });
+  /// Among many variables, a few hardly count by chance, and get long units.
+  [[nodiscard]] bool is_ordinary(const Vector<T>& unit) const {
+    Index widened = 0;
+    for (Index j = 0; j < count_; ++j) {
+      if (unit[j] < T(1) / 30 || size_[j] > 100) return false;
+      widened += unit[j] > 100 ? 1 : 0;
+    }
+    return widened <= count_ / 50;
   }
 
   /// 0 for a function that the variables' own sizes leave as it is.
@@ -86,18 +91,15 @@ class UnitFinder {
     }
   }
 
-  /// Shrinks the units of variables that dominate, and widens those of a block that hardly counts.
-  /// The square root is exact for a quadratic. Returns how many units changed much.
-  int rebalance(Vector<T>& share, Vector<T>& unit) const {
-    int moved = 0;
-    for (const Block block : {Block::X, Block::Y, Block::Z}) {
-      const T most = max_abs(part(share, block));
-      const T growth = most > 0 && most < T(3e-3) ? std::min(1 / std::sqrt(most), T(1e3)) : 1;
-      for (Index j = o_.first(block); j < o_.first(block) + o_.count(block); ++j) {
-        const T shrunk = unit[j] / std::clamp(std::sqrt(share[j]), T(1), T(1e3));
-        const T last = std::exchange(unit[j], std::clamp(growth * shrunk, size_[j], 1 / least));
-        moved += unit[j] < last / 2 || unit[j] > 2 * last ? 1 : 0;
-      }
+  /// Shrinks the units of variables that dominate, and widens those that hardly count. The square
+  /// root is exact for a quadratic. True if any changed much.
+  bool rebalance(const Vector<T>& share, Vector<T>& unit) const {
+    bool moved = false;
+    for (Index j = 0; j < count_; ++j) {
+      const bool suits = share[j] == 0 || (share[j] >= T(3e-3) && share[j] <= 1);
+      const T wanted = suits ? unit[j] : unit[j] / std::clamp(std::sqrt(share[j]), T(1e-3), T(1e3));
+      const T last = std::exchange(unit[j], std::clamp(wanted, size_[j], 1 / least));
+      moved |= unit[j] < last / 2 || unit[j] > 2 * last;
     }
     return moved;
   }

@@ -111,7 +111,7 @@ class PieceSearch {
 
   /// Releases the weakly active pairs of the best point for as long as that helps.
   void descend() {
-    for (int round = 0; round < (small_ ? 30 : 4) && std::exchange(improved_, false); ++round) {
+    for (int round = 0; round < (small_ ? 30 : 12) && std::exchange(improved_, false); ++round) {
       Node start = best_node_;
       pairs_.rescale(start.point);
       pairs_.look_at(start.point);
@@ -119,7 +119,13 @@ class PieceSearch {
       const bool drew_back = draw_multipliers_back(start.point);
       if (drew_back) pairs_.rescale(start.point);
       if (drew_back || small_) start.multipliers = {};
-      if (open_count(sides) > 0 || drew_back) search(sides, start, node_budget(40));
+      if (open_count(sides) == 0 && !drew_back) continue;
+      Sides other = pairs_.flipped(sides, best_sides_);
+      const int budget = node_budget(40);
+      search(sides, start, budget);
+      // A search that is cut short may have come back to the same piece, and missed the way on.
+      const bool cut_short = budget_ < 0 || ((diving_ || !small_) && budget_ < budget - 1);
+      if (cut_short && !improved_) search(other, start, 1);
     }
   }
 
@@ -188,14 +194,20 @@ class PieceSearch {
     pairs_.look_at(node.point);
     const Index worst = pairs_.worst(sides, solved ? 10 * request_.tolerance : -infinity<T>);
     if (worst < 0 && ray) {
-      unbounded_ = true;
+      unbounded_ = unbounded_ || small_ || falls_truly(node);
     } else if (worst < 0) {
-      offer(node);
+      offer(sides, node);
     } else if (small_ && !diving_) {
       branch(sides, worst, ray ? parent : node);
     } else {
       dive(sides, solved, ray ? parent : node);
     }
+  }
+
+  /// The method of multipliers can also run away from rows that are too soft, or have no solution.
+  bool falls_truly(const Node& ray) {
+    Vector<T> point = program_.point(ray.point);
+    return ray.value < 0 && certifier_.resolve(point) && o_.upper_value(point) < ray.value / 10;
   }
 
   void branch(Sides& sides, Index j, const Node& start) {
@@ -218,7 +230,7 @@ class PieceSearch {
     visit(sides, start);
   }
 
-  void offer(const Node& node) {
+  void offer(const Sides& sides, const Node& node) {
     if (!beats_best(node.value)) return;
     Vector<T> point = program_.point(node.point);
     o_.project(Block::Y, o_.y(point));
@@ -227,6 +239,7 @@ class PieceSearch {
     if (!candidate_.converged() || !beats_best(candidate_.upper_value)) return;
     std::swap(best_, candidate_);
     best_node_ = node;
+    best_sides_ = sides;
     improved_ = true;
   }
 
@@ -240,6 +253,7 @@ class PieceSearch {
   ConvexRequest<T> request_;
 
   Node best_node_;
+  Sides best_sides_ = pairs_.all_open();
   Result<T> best_, candidate_;
   int budget_ = 0;
   bool improved_ = false, diving_ = false;

@@ -24,9 +24,10 @@ class Refiner {
   [[nodiscard]] bool unbounded() const { return unbounded_; }
 
   /// Moves the point to a lower-level solution, and gives F there; NaN if that is not feasible.
-  T true_value(Vector<T>& point) const {
+  T true_value(Vector<T>& point) {
     Certifier<T> refit(o_, std::sqrt(default_tolerance<T>), deadline_);
     const bool feasible = refit.resolve(point) && refit.upper_violation(point) <= T(1e-3);
+    no_domain_ = !feasible && refit.found_no_domain();
     return feasible ? o_.upper_value(point) : not_a_number<T>;
   }
 
@@ -46,11 +47,16 @@ class Refiner {
   /// Active-set steps from a point that is nearly feasible. A large finish only follows the end of
   /// the escape's path, so with `may_escape` that path is followed first, and once.
   bool finish(const Vector<T>& point, bool may_escape) {
+    T to_beat = not_a_number<T>;
+    if (!is_small(o_) && o_.size() <= largest_escape) {
+      Vector<T> refit = point;
+      to_beat = true_value(refit);
+      if (no_domain_) return false;  // a large piece takes long to show that it is empty
+    }
     PieceSearch<T> search(o_, point, tolerance_, deadline_);
     if (may_escape && !is_small(o_) && o_.size() <= largest_escape && search.has_pairs()) {
       search.escape(point);
-      Vector<T> refit = point;
-      escaped_ = search.best().converged() && !search.beats_best(true_value(refit));
+      escaped_ = search.best().converged() && !search.beats_best(to_beat);
     }
     if (!escaped_) search.finish(point);
     unbounded_ = search.unbounded();
@@ -64,7 +70,7 @@ class Refiner {
     // Newton's steps can strand x on a plateau of F, which a descent from the start does not reach.
     // Where active constraints make y* kinked, the search over the pieces serves better.
     const bool smooth = !result.converged() || (o_.inequalities == 0 && !at_a_bound());
-    if (o_.size() > largest_escape) return;
+    if (o_.size() > largest_escape || (no_domain_ && !is_small(o_))) return;
     if (smooth && (is_small(o_) || !result.converged())) descend_from_start(start_);
     if (escaped_ || !has_pieces(o_)) return;
     if (!result.converged() || o_.size() <= 12 || has_pairs(o_)) escape();
@@ -108,7 +114,7 @@ class Refiner {
   Vector<T> start_;
   T tolerance_;
   Deadline deadline_;
-  bool unbounded_ = false, descended_from_start_ = false, escaped_ = false;
+  bool unbounded_ = false, no_domain_ = false, descended_from_start_ = false, escaped_ = false;
 };
 
 }  // namespace bilevel::detail
