@@ -113,9 +113,9 @@ class FirstOrder {
     T stiffness = 1;
     T stride = 1;
     T last_error = infinity<T>;
-    for (int stalls = 0, round = 0;; ++round) {
+    T least_error = infinity<T>;
+    for (int stalls = 0, stuck_rounds = 0, round = 0;; ++round) {
       // The inner solve need only be as accurate as the multipliers' next move.
-
       const T loosest = std::pow(T(0.3), static_cast<T>(round + 1));
       bool stalled = false;
       while (!stalled && inner_.residual() > std::max(goal, std::min(pull(scales) / 10, loosest))) {
@@ -132,9 +132,12 @@ class FirstOrder {
       const T allowed = std::max({request.tolerance, early_stop * reach / stiffness, rounding});
       if (error <= allowed && inner_.residual() <= goal) return ConvexStatus::Solved;
       const bool slow = error > allowed && error > last_error / 4;
-      const bool stuck = error > T(0.9) * last_error;
-      if (stuck && error > allowed && stiffness * stride >= stiffest * stiffest &&
-          error > std::sqrt(request.tolerance) / 100) {
+      // Long strides make the error jitter, so it is held against the least so far.
+      const bool stuck = error > T(0.9) * least_error;
+      if (!stuck) least_error = error;
+      stuck_rounds = stuck && stiffness >= stiffest ? stuck_rounds + 1 : 0;
+      const bool pressed = stiffness * stride >= stiffest * stiffest || stuck_rounds > 20;
+      if (stuck && pressed && error > std::max(allowed, std::sqrt(request.tolerance) / 100)) {
         return ConvexStatus::Infeasible;
       }
       stalls += stalled && (error <= allowed || inner_.residual() > pull(scales)) ? 1 : 0;
