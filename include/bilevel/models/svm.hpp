@@ -13,7 +13,8 @@ namespace bilevel {
 ///     min  sum of hinges + lambda / 2 |w|^2  over |w| <= w_bar and a free intercept
 ///
 /// by cross-validation, as a bilevel program that iP-DCA solves, and fits the model on all rows.
-/// `labels` takes any two values.
+/// `labels` takes any two values. With many features, or few rows for each, it screens the features
+/// first or tunes lambda alone.
 template <FeatureMatrix Features, class Labels, Real T = typename Features::Scalar>
 SvmModel<T> select_svm(const Features& features, const Eigen::MatrixBase<Labels>& labels,
                        const SvmOptions<std::type_identity_t<T>>& options = {}) {

@@ -12,10 +12,10 @@ namespace bilevel {
 
 template <Real T = double>
 struct SvmOptions {
-  /// Of iP-DCA's certificate, and up to 50 times this if a fold has under four rows per feature.
+  /// Of iP-DCA's certificate, which is looser after screening or with under four rows per feature.
   /// The refits are exact whatever it is.
   T tolerance = T(1e-3);
-  Index max_iterations = 500;            ///< Values of lambda scanned, plus steps of iP-DCA.
+  Index max_iterations = 500;            ///< Values of lambda, screenings and steps of iP-DCA.
   double time_limit = infinity<double>;  ///< On the search; the final fits come after it.
   /// They see the best refit error so far as `upper_value`, and its (lambda, w_bar) as `x`.
   Callbacks<T> callbacks{};
@@ -27,8 +27,8 @@ struct SvmOptions {
   int threads = 1;              ///< 0 for all that OpenMP offers.
 
   T w_max = infinity<T>;  ///< A cap on every bound, beside the one that is taken from the data.
-  /// With fewer training rows per feature in a fold, only lambda is tuned: so many bounds would
-  /// take long, and fit the noise of the validation rows. 0 always tunes them.
+  /// With fewer training rows per feature in a fold, only lambda is tuned. With more, the search
+  /// chooses between screening the features and tuning every bound. 0 always tunes every bound.
   T min_rows_per_feature = 2;
 };
 
