@@ -54,7 +54,7 @@ class CleaningStep {
     for (Vector<T>* v : {&upper_gradient_, &gradient_, &lag_}) v->setZero(o.ny);
     memory_.resize(o.nx);
     length_ = static_cast<T>(o.nx);
-    accuracy_ = 1e5 * finest_;
+    accuracy_ = T(1e5) * finest_;
     follow_x(o, s);
   }
 

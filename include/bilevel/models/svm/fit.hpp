@@ -56,11 +56,15 @@ class SvmFit {
   void solve(ConstRef<T> x, const HingeRequest<T>& request) {
     steps_ = 0;
     solved_ = false;
-    if (descent_ && (x[0] < too_hard_.mu || request.tolerance > too_hard_.tolerance)) {
-      descend(x, request);
+    const bool descends =
+        descent_ && (x[0] < too_hard_.mu || request.tolerance > too_hard_.tolerance);
+    if (descends) descend(x, request);
+    const bool cut_short =
+        request.deadline.passed() || (request.max_steps > 0 && steps_ >= request.max_steps);
+    if (!solved_ && !cut_short) {
+      if (descends) too_hard_ = {x[0], request.tolerance};
+      take_newton_steps(x, request);
     }
-    const bool cut_short = request.max_steps > 0 && steps_ >= request.max_steps;
-    if (!solved_ && !cut_short) take_newton_steps(x, request);
     y_.head(n_) = y_.head(n_).cwiseMin(x.tail(n_)).cwiseMax(-x.tail(n_));
     centre_intercept();
   }
@@ -79,7 +83,6 @@ class SvmFit {
     solved_ = descent_->solve(x, request, 10 * (forces_.size() + factoring), y_);
     descent_->copy_forces(forces_);
     steps_ += descent_->sweeps();
-    if (!solved_ && request.max_steps == 0) too_hard_ = {x[0], request.tolerance};
   }
 
   void take_newton_steps(ConstRef<T> x, HingeRequest<T> request) {
