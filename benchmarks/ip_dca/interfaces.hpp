@@ -7,6 +7,7 @@
 
 #include "benchmarks/ip_dca/families.hpp"
 #include "benchmarks/suite/kkt_peer.hpp"
+#include "benchmarks/sweep_solvers/peer.hpp"
 #include "bilevel/dca/ip_dca.hpp"
 
 namespace ip_dca_benchmark {
@@ -64,22 +65,7 @@ void time_solvers(Index size, bool by_hand) {
   }
 }
 
-/// Adds the optional members that the suite's peer needs.
-template <class Functor>
-struct Complete : Functor {
-  using In = bilevel::In;
-  using Out = bilevel::Out;
-
-  double value_and_gradient(In x, In y, Out dx, Out dy) const {
-    this->gradient(x, y, dx, dy);
-    return (*this)(x, y);
-  }
-  void gradient_y(In x, In y, Out dy) const {
-    suite::Vector dx(x.size());
-    this->gradient(x, y, dx, dy);
-  }
-};
-
+/// With the optional members that the suite's peer needs.
 struct CompleteCeiling : Ceiling<double> {
   static void gradient_y(suite::In /*x*/, suite::In /*y*/, suite::In weights, suite::Out dy) {
     dy = weights;
@@ -93,8 +79,8 @@ struct CompleteCeiling : Ceiling<double> {
 
 inline void time_ipopt(Index size) {
   const auto problem = string_control<double>(size, true);
-  const auto complete = [](const Objective<double>& functor) {
-    return suite::Objective(Complete<Objective<double>>{functor});
+  const auto complete = [&](const Objective<double>& functor) {
+    return suite::Objective(sweep::Completed<Objective<double>>{functor, suite::Vector(size)});
   };
   const suite::Instance instance{
       .name = {},
