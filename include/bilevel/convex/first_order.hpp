@@ -115,10 +115,14 @@ class FirstOrder {
     T last_error = infinity<T>;
     T least_error = infinity<T>;
     for (int stalls = 0, stuck_rounds = 0, round = 0;; ++round) {
-      // The inner solve need only be as accurate as the multipliers' next move.
+      // The inner solve need only be as accurate as the multipliers' next move, whose rounding also
+      // limits it.
       const T loosest = std::pow(T(0.3), static_cast<T>(round + 1));
       bool stalled = false;
-      while (!stalled && inner_.residual() > std::max(goal, std::min(pull(scales) / 10, loosest))) {
+      const auto accuracy = [&, rounding = std::sqrt(machine_epsilon<T>)](T move) {
+        return std::max({goal, std::min(move / 10, loosest), rounding * move});
+      };
+      while (!stalled && inner_.residual() > accuracy(pull(scales))) {
         if (solution.iterations >= limit || request.deadline.passed())
           return ConvexStatus::Inaccurate;
         ++solution.iterations;
