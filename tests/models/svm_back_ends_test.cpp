@@ -104,6 +104,17 @@ TEST_CASE("The SVM's lower level has no duality gap with too many rows and featu
   }
 }
 
+TEST_CASE("A cold solve of the SVM's lower level copes with many features that move together") {
+  auto data = generate_classification<double>({.rows = 450, .features = 150, .seed = 2});
+  data.features.colwise() += 3 * Random(3).normal_vector<double>(450);
+  const SvmFolds<> folds = three_folds({data.features.sparseView(), data.response});
+  SvmLowerSolver<> solver(folds);
+  V x = V::Constant(151, GENERATE(0.05, 10.0));
+  x[0] = 0.1;
+  const auto at = solve_lower(solver, x);
+  CHECK(at.bound == Approx(at.value).epsilon(1e-7));
+}
+
 TEST_CASE("The SVM's functors have the right gradients") {
   const SvmFolds<> data = generated(30, 3, 1, 5);
   Random random(6);

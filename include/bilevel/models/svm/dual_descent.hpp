@@ -73,8 +73,8 @@ class DualDescent {
     imbalance_ = pull[n_];
     unclipped_.array() *= gain_.array();
 
-    const bool scales = curvature > 0 && !clips(x);
-    const T factor = scales ? std::min(forces.sum() / curvature, 1 / forces.maxCoeff()) : T(1);
+    T factor = curvature > 0 ? std::min(forces.sum() / curvature, 1 / forces.maxCoeff()) : T(1);
+    if (clips(x, std::min(factor, T(1)))) factor = 1;
     for (Term& term : terms_) term.force = std::min(factor * term.force, T(1));
     unclipped_ *= factor;
     imbalance_ *= factor;
@@ -101,6 +101,8 @@ class DualDescent {
       error = std::max({done.error, gain_[n_] * tilt, total_ > 0 ? tilt / total_ : T(0)});
       momentum.record(error, done.rise >= 0);
       if (whole) recheck_at = std::max(error / 30, request.tolerance);
+      // The rows that are left may be unable to balance the classes.
+      if (error > 3 * done.error) activate_all();
       if (error > recheck_at) continue;
       activate_all();
       if (!clipping_) unclipped_ = y;
@@ -131,8 +133,8 @@ class DualDescent {
   };
   static constexpr T relaxation = T(1.2);
 
-  [[nodiscard]] bool clips(ConstRef<T> x) const {
-    return (unclipped_.head(n_).array().abs() > x.tail(n_).array()).any();
+  [[nodiscard]] bool clips(ConstRef<T> x, T factor = 1) const {
+    return (factor * unclipped_.head(n_).array().abs() > x.tail(n_).array()).any();
   }
 
   void write_weights(ConstRef<T> x, Ref<T> y) const {

@@ -91,6 +91,7 @@ class SvmFit {
       newton_->program().ridge = data_->ridge();
     }
     if (descent_) {
+      centre_intercept();
       newton_->start_from_forces(forces_);
       // At a loose tolerance the descent is far closer to the solution than the first steps here.
       request.tolerance = std::min(request.tolerance, T(3e-3));
