@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22...3.31)
-project(bilevel VERSION 0.1.0 LANGUAGES CXX
+project(bilevel VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Constrained bilevel optimization with certified answers")
 
 option(BILEVEL_USE_OPENMP "Link OpenMP when the compiler has it" ON)

@@ -5,7 +5,7 @@ set(package_folder ${CMAKE_INSTALL_DATADIR}/cmake/bilevel)
 configure_package_config_file(cmake/bilevelConfig.cmake.in bilevelConfig.cmake
                               INSTALL_DESTINATION ${package_folder})
 write_basic_package_version_file(bilevelConfigVersion.cmake
-                                 COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+                                 COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 
 install(TARGETS bilevel EXPORT bilevelTargets)
 install(EXPORT bilevelTargets NAMESPACE bilevel:: DESTINATION ${package_folder})

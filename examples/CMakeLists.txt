@@ -1,4 +1,7 @@
 bilevel_add_programs(examples "")
+# The option parser is slow to compile and never hot.
+set_source_files_properties(tune/command_line.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU,Clang>>:-O1>)
 
 # An example of one file runs with no arguments, and doubles as a test.
 if(BUILD_TESTING)

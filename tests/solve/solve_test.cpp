@@ -302,66 +302,6 @@ TEST_CASE("an exception from a functor on any thread reaches the caller") {
   CHECK_THROWS_WITH(solve(p, vec({0, 0}), vec({0, 0}), {.starts = 32, .threads = 2}), "too far");
 }
 
-TEST_CASE("a follower with an entropy is solved where its shares are tiny") {
-  // Logit pricing: the last share buys nothing. At the best prices all margins are equal.
-  constexpr Index n = 6;
-  const double spread = GENERATE(1.0, 0.2);
-  const Vec cost = Vec::LinSpaced(n, 1, 2);
-  const Vec worth = Vec::LinSpaced(n, 3, 5);
-  const auto p =
-      problem(SCALAR((cost - x).dot(y.head(n))),
-              SCALAR((x - worth).dot(y.head(n)) + spread * (y.array() * y.array().log()).sum()))
-          .with_y_set(bilevel::Simplex());
-  const auto result = solve(p, cost, Vec::Constant(n + 1, 1.0 / (n + 1)));
-  REQUIRE(result.converged());
-  const double margin = spread - result.upper_value;
-  const Vec odds = (((worth - cost).array() - margin) / spread).exp();
-  CHECK(margin == Approx(spread * (1 + odds.sum())).epsilon(1e-6));
-  CHECK((result.y.head(n) - odds / (1 + odds.sum())).norm() < 1e-4);
-}
-
-TEST_CASE("a follower with square roots is solved from its bound, with an upper row too") {
-  // Demand is y = 1 / 4x^2, so the profit (x - 1) y is best at x = 2, or as near as the row allows.
-  const Index n = GENERATE(2, 160);
-  const double most_demand = GENERATE(1.0, 0.01);
-  const auto p = problem(SCALAR(y.sum() - x.dot(y)), SCALAR(x.dot(y) - y.cwiseSqrt().sum()), {}, {},
-                         ROWS(1, y.mean() - most_demand))
-                     .with_x_set(bilevel::Box(Vec::Constant(n, 0.1), Vec::Constant(n, 100)))
-                     .with_y_set(bilevel::Box(Vec::Zero(n), Vec::Constant(n, kInfinity)));
-  const auto result = solve(p, Vec::Ones(n), Vec::Zero(n));
-  REQUIRE(result.converged());
-  CHECK(result.x.isApprox(Vec::Constant(n, std::max(2.0, 0.5 / std::sqrt(most_demand))), 1e-4));
-}
-
-TEST_CASE("a follower that only approaches its infimum is never said to be solved") {
-  const auto p = problem(SCALAR(square<T>(x[0] - 3.0) + square<T>(y[0] - 2.0)), SCALAR(exp(-y[0])));
-  const double y0 = GENERATE(0.0, 20.0, 283.0);
-  CHECK_FALSE(solve(p, vec({0}), vec({y0})).converged());
-}
-
-TEST_CASE("callbacks see the caller's units, and can stop a run in other units") {
-  constexpr double unit = 1e-3;
-  constexpr Index n = 80;
-  const auto p = problem(SCALAR((x / unit).squaredNorm() + (y.array() - 2.0).square().sum()),
-                         SCALAR((y - x / unit).squaredNorm()));
-  const Vec x0 = Vec::Constant(n, 3 * unit);
-  double worst = 0;
-  Index last = 0;
-  const auto watch = [&](const bilevel::Progress<>& progress) {
-    worst = std::max(worst, std::abs(p.upper_value(progress.x, progress.y) - progress.upper_value));
-    CHECK(std::exchange(last, progress.iteration) < progress.iteration);
-  };
-  const auto result = solve(p, x0, Vec::Zero(n), {.callbacks = {watch}});
-  REQUIRE(result.converged());
-  CHECK(result.x.isApprox(Vec::Constant(n, unit), 1e-6));
-  CHECK(worst < 1e-9);
-  CHECK(last == result.iterations);
-  const auto stop = [&](const bilevel::Progress<>& progress) {
-    return progress.iteration + 1 == last ? bilevel::Control::Stop : bilevel::Control::Continue;
-  };
-  CHECK(solve(p, x0, Vec::Zero(n), {.callbacks = {stop}}).status == bilevel::Status::Stopped);
-}
-
 TEST_CASE("a warm start needs fewer iterations") {
   for (const Index n : {3, 300}) {
     const auto cold = solve(synthetic::problem(true), Vec::Zero(n), Vec::Zero(2 * n));

@@ -24,9 +24,25 @@ void check_ends_with(const bilevel::Result<>& result, Status status) {
   CHECK(result.y.allFinite());
 }
 
+// By hand, since a large problem without a solution takes many gradients to show it.
+struct Target {
+  double operator()(In x, In y) const { return (x.array() - 3).square().sum() + y.squaredNorm(); }
+  void gradient(In x, In y, Out dx, Out dy) const {
+    dx = 2 * (x.array() - 3);
+    dy = 2 * y;
+  }
+};
+struct Follow {
+  double operator()(In x, In y) const { return (y - x).squaredNorm(); }
+  void gradient(In x, In y, Out dx, Out dy) const {
+    dy = 2 * (y - x);
+    dx = -dy;
+  }
+};
+
 TEST_CASE("each numerical fault has its own status") {
-  const Scalar upper = SCALAR((x.array() - 3.0).square().sum() + y.squaredNorm());
-  const Scalar lower = SCALAR((y - x).squaredNorm());
+  const Scalar upper(Target{});
+  const Scalar lower(Follow{});
   const Index n = GENERATE(1, 90);
   const Vec start = Vec::Ones(n);
   CAPTURE(n);

@@ -51,7 +51,7 @@ class LbfgsMemory {
     if constexpr (std::is_arithmetic_v<Initial>) {
       blas::scale(v, initial, v);
     } else {
-      v.array() *= initial.array();
+      blas::multiply(v, v, initial);
     }
     for (Index age = count_ - 1; age >= 0; --age) {
       const Index k = slot(age);

@@ -85,6 +85,12 @@ void multiply(T* out, const T* a, const T* b, Index n) {
   Slice<T>(out, n) = ConstSlice<T>(a, n).cwiseProduct(ConstSlice<T>(b, n));
 }
 
+template <class T>
+void blend(T* out, T keep, T alpha, const T* a, T beta, const T* b, Index n) {
+  Slice<T>(out, n) =
+      keep * Slice<T>(out, n) + alpha * ConstSlice<T>(a, n) + beta * ConstSlice<T>(b, n);
+}
+
 }  // namespace kernel
 
 template <class V>
@@ -115,6 +121,14 @@ void combine(V&& out, const Contiguous auto& a, ScalarOf<V> factor, const Contig
 template <Contiguous V>
 void add(V&& out, ScalarOf<V> factor, const Contiguous auto& a) {
   combine(out, out, factor, a);
+}
+
+/// out = keep out + alpha a + beta b.
+template <Contiguous V>
+void blend(V&& out, ScalarOf<V> keep, ScalarOf<V> alpha, const Contiguous auto& a, ScalarOf<V> beta,
+           const Contiguous auto& b) {
+  eigen_assert(out.size() == a.size() && a.size() == b.size());
+  kernel::blend(out.data(), keep, alpha, a.data(), beta, b.data(), out.size());
 }
 
 /// out = factor a.

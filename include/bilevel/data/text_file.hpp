@@ -98,7 +98,7 @@ class TextCursor {
   }
 
   [[nodiscard]] bool at_end() const { return rest_.empty(); }
-  [[nodiscard]] bool at_line_end() const { return at_end() || is_line_end(rest_.front()); }
+
   [[nodiscard]] std::string_view rest() const { return rest_; }
   [[nodiscard]] const Place& place() const { return place_; }
 

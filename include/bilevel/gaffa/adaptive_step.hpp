@@ -86,14 +86,15 @@ class AdaptiveStep {
 
     if (turns_back(o, s, current, next)) run_.momentum_age = 0;
     const auto age = static_cast<T>(run_.momentum_age++);
-    anchor_ = next + age / (age + 3) * (next - anchor_);
+    const T momentum = age / (age + 3);
+    blas::blend(anchor_, -momentum, 1, next, momentum, next);
     next.swap(anchor_);
     o.project_point(next);
 
     // theta* and lambda* move nearly as y and z do.
     const auto carry = [&](Vector<T>& auxiliary, Block block, Index start) {
-      auxiliary += blas::slice(next, start, auxiliary.size()) -
-                   blas::slice(current, start, auxiliary.size());
+      blas::blend(auxiliary, 1, 1, blas::slice(next, start, auxiliary.size()), -1,
+                  blas::slice(current, start, auxiliary.size()));
       o.project(block, auxiliary);
     };
     carry(s.theta, Block::Y, o.nx);

@@ -78,7 +78,6 @@ class GaffaLoop {
     if (!all_finite(s.direction)) return recover(o);
 
     const bool due = staged && s.iteration % measure_interval == 1;
-
     if (due || with_measures) measure(o);
 
     s.point.swap(s.previous);
@@ -121,7 +120,10 @@ class GaffaLoop {
       moved = o.minimax;
       if (moved) rule_.move_lambda(s, gradient);
     }
-    if (!moved) s.lambda = s.z() + s.gamma2.cwiseProduct(gradient);
+    if (!moved) {
+      blas::multiply(s.lambda, s.gamma2, gradient);
+      blas::add(s.lambda, 1, s.z());
+    }
     o.project(Block::Z, s.lambda);
   }
 

@@ -52,7 +52,8 @@ void solve_in_units(const ScaledOracle<T>& scaled, const Vector<T>& start,
   if (warm) {
     // Shorter units make the new certificate the stricter one, and longer ones the old.
     const bool stricter =
-        again.converged() && *std::min_element(scaled.unit.begin(), scaled.unit.end()) < T(0.1);
+        again.converged() &&
+        *std::min_element(scaled.unit.data(), scaled.unit.data() + point.size()) < T(0.1);
     const T margin = (stricter ? -std::sqrt(options.tolerance) : 10 * options.tolerance) *
                      estimate_scales(scaled, point).upper;
     Result<T> recheck;

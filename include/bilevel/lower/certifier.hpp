@@ -121,7 +121,7 @@ class Certifier {
     wanted.tolerance /= 10;
     wanted.scales = nullptr;
     solution_ = {.point = blas::copy_of(o_.xy(point))};
-    solver_.solve(nearest, wanted, solution_);
+    solver_->solve(nearest, wanted, solution_);
     if (solution_.status != ConvexStatus::Solved) return false;
     blas::copy(o_.xy(point), solution_.point);
     blas::fill(o_.z(point), 0);
@@ -151,7 +151,7 @@ class Certifier {
   void solve_from(const Vector<T>& point, const ConvexRequest<T>& wanted) {
     solution_.point = blas::copy_of(o_.y(point));
     solution_.multipliers = blas::copy_of(o_.z(point));
-    solver_.solve(lower_, wanted, solution_);
+    solver_->solve(lower_, wanted, solution_);
   }
 
   void take_solution(Vector<T>& point) const {
@@ -213,7 +213,8 @@ class Certifier {
     const ConvexStatus status = solution_.status;
     if (status != ConvexStatus::Solved && status != ConvexStatus::Inaccurate) return status;
 
-    if (!SmoothSolver<T>::is_small(lower_)) solver_ = {};  // its memory is needed for what follows
+    if (!SmoothSolver<T>::is_small(lower_))
+      solver_.emplace();  // its memory is needed for what follows
     Vector<T> best = point;
     take_solution(best);
     T error = solution_.residual / scales_.lower.objective;
@@ -259,7 +260,7 @@ class Certifier {
     for (const Block player : {Block::Y, Block::Z}) {
       const detail::BestResponse<T> response(o_, point, player, weight);
       solution_.point = blas::copy_of(response.start());
-      solver_.solve(response, request(), solution_);
+      solver_->solve(response, request(), solution_);
       gap += (player == Block::Y ? value : -value) - solution_.value;
       if (solution_.status != ConvexStatus::Solved) {
         error = std::max(error, solution_.residual / scales_.lower.objective);
@@ -296,7 +297,7 @@ class Certifier {
   T tolerance_;
   Deadline deadline_;
   ProblemScales<T> scales_;
-  SmoothSolver<T> solver_;
+  std::optional<SmoothSolver<T>> solver_{std::in_place};
   ConvexSolution<T> solution_;
   Vector<T> values_;
 };

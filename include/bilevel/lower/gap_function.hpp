@@ -16,11 +16,12 @@ template <Real T>
 void gap_gradient(const Oracle<T>& o, ConstRef<T> point, ConstRef<T> theta, ConstRef<T> lambda,
                   T gamma1, ConstRef<T> gamma2, T keep, Ref<T> scratch, Ref<T> out) {
   const auto x = o.x(point);
-
   const auto z = o.z(point);
   o.add_gap_gradient_xy(point, theta, lambda, gamma1, keep, o.xy(out));
   o.gradient_z(x, theta, z, scratch);
-  o.z(out) = keep * o.z(out) + (lambda - z).cwiseQuotient(gamma2) - scratch;
+  auto dz = o.z(out);
+  blas::generate(
+      dz, [&](Index i) { return keep * dz[i] + (lambda[i] - z[i]) / gamma2[i] - scratch[i]; });
 }
 
 }  // namespace detail

@@ -128,28 +128,23 @@ class ConstrainedOracle final : public OracleBase<Held> {
     const auto write_at_theta = [&](const auto& functor, Vector<T>& to, const auto&... weights) {
       detail::gradient_x<T>(functor, this->x(to), this->y(to), x, theta, weights...);
     };
-    auto dx = this->x(out);
-    auto dy = this->y(out);
-    if (write_terms(this->z(point), nx, write_at_theta)) {
-      dx = keep * dx - this->x(first_) - this->x(second_);
-    } else {
-      dx = keep * dx - this->x(first_);
-    }
-    const auto proximal = (this->y(point) - theta) * (1 / gamma1);
-    if (write_gradient_terms(x, this->y(point), lambda)) {
-      dx += this->x(first_) + this->x(second_);
-      dy = keep * dy + this->y(first_) + this->y(second_) - proximal;
-    } else {
-      blas::add(dx, 1, this->x(first_));
-      dy = keep * dy + this->y(first_) - proximal;
-    }
+    // Where there is one term, it counts as two halves.
+    bool two = write_terms(this->z(point), nx, write_at_theta);
+    const auto other = [&]() -> const Vector<T>& { return two ? second_ : first_; };
+    const auto share = [&] { return two ? T(1) : T(0.5); };
+    blas::blend(this->x(out), keep, -share(), this->x(first_), -share(), this->x(other()));
+    two = write_gradient_terms(x, this->y(point), lambda);
+    blas::blend(this->x(out), 1, share(), this->x(first_), share(), this->x(other()));
+    this->y(out) = keep * this->y(out) +
+                   share() * (this->y(std::as_const(first_)) + this->y(other())) -
+                   (1 / gamma1) * (this->y(point) - blas::head(theta, ny));
   }
 
   void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
     detail::gradient_y<T>(problem().lower_objective(), this->x(first_), out, x, y);
     with_weighted_rows(z, [&](const auto& rows, const View& weights) {
       detail::gradient_y<T>(rows, this->x(first_), this->y(first_), x, y, weights);
-      out += this->y(first_);
+      blas::add(out, 1, this->y(first_));
     });
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "bilevel/core/random.hpp"
@@ -18,7 +19,8 @@ bool has_steep_bounds(const Oracle<T>& o, const Vector<T>& point) {
   Random random(5);
   for (const T inwards : {T(1), T(-1)}) {
     const Vector<T>& bound = inwards > 0 ? set.lower : set.upper;
-    if (std::none_of(bound.begin(), bound.end(), [](T b) { return std::isfinite(b); })) continue;
+    if (std::none_of(bound.data(), bound.data() + o.ny, [](T b) { return std::isfinite(b); }))
+      continue;
     Vector<T> corner = point;
     blas::generate(o.y(corner), [&](Index j) {
       const auto beyond = static_cast<T>(random.uniform(1e3, 1e6));

@@ -249,9 +249,7 @@ class PieceSearch {
   bool small_, has_pairs_;
   Pairs<T> pairs_;
   SmoothSolver<T> solver_;
-
   ConvexRequest<T> request_;
-
   Node best_node_;
   Sides best_sides_ = pairs_.all_open();
   Result<T> best_, candidate_;
