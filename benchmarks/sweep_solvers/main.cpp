@@ -17,8 +17,9 @@
 #include "bilevel/sets/product.hpp"
 #include "bilevel/solve.hpp"
 
-namespace sweep {
 namespace {
+
+using namespace sweep;
 
 struct Settings {
   std::vector<std::string> families{"subsidies", "obstacle", "network", "logistic"};
@@ -180,10 +181,8 @@ void run(const Case& c, Index entries, const auto& in_double, const auto& in_flo
 }
 
 }  // namespace
-}  // namespace sweep
 
 int main(int argc, char** argv) {
-  using namespace sweep;  // NOLINT(google-build-using-namespace)
   CLI::App app("bilevel::solve through each interface, beside KKT in Ipopt");
   Settings settings;
   app.add_option("--families", settings.families)->check(CLI::IsMember(settings.families));

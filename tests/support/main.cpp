@@ -23,5 +23,10 @@ std::filesystem::path testing::data_folder() {
 
 // Catch2 2 exits with its count of failures, which must never read as a skip.
 int main(int argc, char** argv) {
-  return Catch::Session().run(argc, argv) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+  Catch::Session session;
+#ifdef BILEVEL_CATCH2_V3
+  // Later versions shuffle the cases by default, and MPI's ranks must take them in step.
+  session.configData().runOrder = Catch::TestRunOrder::Declared;
+#endif
+  return session.run(argc, argv) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
