@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "benchmarks/bolib/bolib.hpp"
 #include "benchmarks/suite/random_problem.hpp"
 #include "benchmarks/suite/rescale.hpp"
 #include "benchmarks/suite/trial.hpp"
@@ -28,6 +29,11 @@ TEST_CASE("The variables' units do not change the answer") {
     CHECK(verdict.lower_gap < 1e-6);
     CHECK(verdict.upper_gap < 1e-6);
   }
+}
+
+TEST_CASE("A variable that only inactive rows hold gets no unit that hides their violation") {
+  const suite::Trial trial = suite::trial(suite::bolib("Bard1988Ex2"), {.starts = 32});
+  CHECK(trial.solved());
 }
 
 }  // namespace units_test

@@ -28,6 +28,8 @@ struct BicGaffaOptions {
 
 namespace detail {
 
+inline constexpr int most_rescalings = 4;
+
 /// Runs a started loop until its point certifies or a limit ends it.
 template <Real T, class Loop>
 class GaffaRun {
@@ -204,7 +206,7 @@ class GaffaRun {
 
   bool find_units(const Vector<T>& point) {
     // Units from a run that failed can be wild, so a solution in them is always looked at again.
-    if (rescalings_ < (result_.converged() ? 4 : 2))
+    if (rescalings_ < (result_.converged() ? most_rescalings : 2))
       units_ = UnitFinder<T>(o_, start(), point).find();
     return units_.size() > 0;
   }

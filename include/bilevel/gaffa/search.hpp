@@ -48,6 +48,17 @@ void solve_in_units(const ScaledOracle<T>& scaled, const Vector<T>& start,
   const Vector<T> point = scaled.from_inner(warm ? scaled.point_of(result) : start);
   Result<T> again = run_gaffa<T>(
       scaled, point, warm ? WarmPenalty<T>(result.penalty) : std::nullopt, options, rescalings);
+  const bool coarse = again.converged() && scaled.is_too_coarse_for(scaled.point_of(again));
+  scaled.to_inner(again);
+  if (coarse) {
+    // A variable that hardly moves F or f can get a unit in which its rows look met.
+    const Index spent = again.iterations;
+    options.callbacks.clear();
+    options.time_limit = std::max(monitor.deadline().remaining(), 0.0);
+    again = run_gaffa<T>(scaled.inner(), scaled.point_of(again), again.penalty, options,
+                         most_rescalings);
+    again.iterations += spent;
+  }
   result.iterations = again.iterations += done;
   if (warm) {
     // Shorter units make the new certificate the stricter one, and longer ones the old.
@@ -60,7 +71,6 @@ void solve_in_units(const ScaledOracle<T>& scaled, const Vector<T>& start,
     Certifier<T>(scaled, 10 * options.tolerance, monitor.deadline()).certify(point, 0, recheck);
     if (recheck.converged() && !(again.upper_value < result.upper_value - margin)) return;
   }
-  scaled.to_inner(again);
   result = std::move(again);
 }
 

@@ -26,6 +26,20 @@ class ScaledOracle final : public Oracle<T> {
   /// Converts the entries of a point, or of a gradient the other way, from entry `first` on.
   void multiply(Ref<T> v, Index first) const { blas::multiply(v, v, units_of(v, first)); }
 
+  [[nodiscard]] const Oracle<T>& inner() const { return o_; }
+
+  /// True if a unit is so far above 1 and its block's size at the point that it hides violations.
+  [[nodiscard]] bool is_too_coarse_for(const Vector<T>& point) const {
+    bool coarse = false;
+    for (const Block block : {Block::X, Block::Y, Block::Z}) {
+      const auto part = [&](const Vector<T>& v) {
+        return blas::slice(v, o_.first(block), o_.count(block));
+      };
+      coarse |= max_abs(part(unit)) > 8 * (1 + max_abs(part(load(point))));
+    }
+    return coarse;
+  }
+
   void to_inner(Result<T>& result) const {
     multiply(result.x, 0);
     multiply(result.y, o_.nx);

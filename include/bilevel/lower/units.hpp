@@ -96,7 +96,8 @@ class UnitFinder {
   bool rebalance(const Vector<T>& share, Vector<T>& unit) const {
     bool moved = false;
     for (Index j = 0; j < count_; ++j) {
-      const bool suits = share[j] == 0 || (share[j] >= T(3e-3) && share[j] <= 1);
+      // The error of an inactive row's multiplier gives a slope too.
+      const bool suits = share[j] < T(1e-9) || (share[j] >= T(3e-3) && share[j] <= 1);
       const T wanted = suits ? unit[j] : unit[j] / std::clamp(std::sqrt(share[j]), T(1e-3), T(1e3));
       const T last = std::exchange(unit[j], std::clamp(wanted, size_[j], 1 / least));
       moved |= unit[j] < last / 2 || unit[j] > 2 * last;
