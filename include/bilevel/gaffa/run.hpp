@@ -131,7 +131,7 @@ class GaffaRun {
     // A loop that is slow shows a conditioning that a large piece would share, and Newton's method
     // on a mid-sized one costs more than a descent in x.
     const bool smooth =
-        finishes_ == 1 && o_.ny > 40 && (small_ || iteration() > 100) && !has_pairs(o_);
+        finishes_ == 1 && o_.ny > 40 && (small_ ? o_.nz == 0 : iteration() > 100) && !has_pairs(o_);
     const Vector<T>& point = loop_.state().point;
     if ((smooth || (finishes_ == 2 && !small_)) && refiner_.descend(point)) return true;
     if (refiner_.finish(point, finishes_ == 1 && options_.escape)) return true;

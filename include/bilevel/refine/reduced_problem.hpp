@@ -156,7 +156,9 @@ class ReducedProblem final : public ConvexProgram<T> {
     // Where steep bounds hold up first-order steps, Newton's method takes over at a larger size.
     const bool may_switch = !dense_ && o_.steep_bounds && o_.ny + o_.nz <= 500;
     const ConvexRequest<T> request{.tolerance = accuracy,
-                                   .max_iterations = dense_       ? 100
+                                   .max_iterations = dense_       ? (o_.steep_bounds ? 100
+                                                                     : amount == 0   ? 50
+                                                                                     : 15)
                                                      : may_switch ? 200
                                                                   : 2000,
                                    .deadline = deadline_,
@@ -178,6 +180,8 @@ class ReducedProblem final : public ConvexProgram<T> {
   bool fit_tilt() const {
     for (int attempt = 0; attempt < 4; ++attempt) {
       const T move = solve(amount_) ? relative_distance<T>(o_.y(point_), solution_.point) : 1;
+      if (solution_.status == ConvexStatus::Unbounded)
+        return false;  // no smaller tilt would differ
       if (move <= largest_tilt) {
         blas::generate(response_,
                        [&](Index j) { return (solution_.point[j] - o_.y(point_)[j]) / amount_; });

@@ -69,7 +69,10 @@ class Refiner {
   void look_further() {
     // Newton's steps can strand x on a plateau of F, which a descent from the start does not reach.
     // Where active constraints make y* kinked, the search over the pieces serves better.
-    const bool smooth = !result.converged() || (o_.inequalities == 0 && !at_a_bound());
+    // Equalities make each of its solves a Newton solve, which only a few variables can afford.
+    const bool affordable = o_.nz == 0 || o_.ny <= 20;
+    const bool smooth =
+        !result.converged() || (o_.inequalities == 0 && affordable && !at_a_bound());
     if (o_.size() > largest_escape || (no_domain_ && !is_small(o_))) return;
     if (smooth && (is_small(o_) || !result.converged())) descend_from_start(start_);
     if (escaped_ || !has_pieces(o_)) return;
