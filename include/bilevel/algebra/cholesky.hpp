@@ -28,15 +28,16 @@ template <Real T>
 class Cholesky {
  public:
   /// `fill(matrix)` writes the lower triangle. It is called again, and the diagonal raised a
-  /// little, for as long as a pivot fails.
+  /// little, for as long as a pivot fails. False if that never ends.
   template <class Fill>
-  void factor(Index size, const Fill& fill) {
+  bool factor(Index size, const Fill& fill) {
     MatrixRef<T> matrix = buffer_.reshape(size, size);
     for (T lift = 8 * machine_epsilon<T>; size > 0 && lift < 1000; lift *= 1000) {
       fill(matrix);
       matrix.diagonal() *= 1 + lift;
-      if (factor_lower<T>(matrix)) return;
+      if (factor_lower<T>(matrix)) return true;
     }
+    return size == 0;
   }
 
   /// L, in the lower triangle.

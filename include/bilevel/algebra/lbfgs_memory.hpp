@@ -39,9 +39,9 @@ class LbfgsMemory {
     return product / squared;
   }
 
-  /// `initial` is the inverse Hessian that the pairs update: a length, or a diagonal.
+  /// `initial` is the inverse Hessian that the pairs update: a length, a diagonal or a factor.
   template <class Initial>
-  void apply(const Initial& initial, Vector<T>& v) const {
+  void apply(Initial&& initial, Vector<T>& v) const {
     std::array<T, most_pairs> factors;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     for (Index age = 0; age < count_; ++age) {
       const Index k = slot(age);
@@ -49,8 +49,10 @@ class LbfgsMemory {
       factors[at] = blas::dot(blas::column(steps_, k), v) / products_[at];
       blas::add(v, -factors[at], blas::column(changes_, k));
     }
-    if constexpr (std::is_arithmetic_v<Initial>) {
+    if constexpr (std::is_arithmetic_v<std::remove_cvref_t<Initial>>) {
       blas::scale(v, initial, v);
+    } else if constexpr (requires { initial.solve(v); }) {
+      initial.solve(v);
     } else {
       blas::multiply(v, v, initial);
     }

@@ -28,6 +28,8 @@ struct Thresholds {
   /// Up to this many, a descent that ends with entries on plateaus tries again from nearer its
   /// start. Among more of them the luck evens out (learning).
   Index plateau_retries = 64;
+  /// Up to this many lower variables, its slow solves get a dense factor of the Hessian (learning).
+  Index factored_follower = 2000;
   /// Up to this many variables beside a NormPenalty, a Hessian that is not diagonal is held as a
   /// dense matrix (penalties).
   Index norm_dense_size = 300;

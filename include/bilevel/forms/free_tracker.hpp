@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "bilevel/algebra/cholesky.hpp"
 #include "bilevel/algebra/lbfgs_memory.hpp"
 #include "bilevel/core/thresholds.hpp"
 #include "bilevel/forms/tracker.hpp"
@@ -49,24 +50,35 @@ class FreeTracker final : public Tracker<T> {
                                                             : differentiate(tight(), gradient);
   }
 
-  /// Cuts the residual tenfold until f is at its least and F stands still. It is far cheaper than a
-  /// solve from nothing, and serves to give a point that is not a solution its F.
+  /// Solves until f is at its least and F stands still. It is far cheaper than a solve from
+  /// nothing, and serves to give a point that is not a solution its F.
   Reply<T> reply(const Question<T>& question, const Vector<T>& point) override {
     // On a copy, so that the descent's path does not depend on when it was judged.
     FreeTracker copy = *this;
     copy.deadline = question.deadline;
     Vector<T>& at = copy.trial_ = point;
     o_.gradient_xy(o_.x(at), o_.y(at), o_.z(at), copy.slope_);
-    Reply<T> found{.status = ConvexStatus::Inaccurate, .point = point};
-    T value = o_.upper_value(at);
-    while (found.error > question.tolerance && copy.solve_lower(T(0.1), infinity<T>)) {
-      const T before = std::exchange(value, o_.upper_value(at));
-      found.error = std::max(copy.precondition(o_.y(copy.slope_)) / question.scales.lower.objective,
-                             std::abs(value - before) / (300 * question.scales.upper));
-      found.point = at;
-    }
+    Reply<T> found{.status = ConvexStatus::Inaccurate};
+    T value = o_.upper_value(at), change = infinity<T>;
+    copy.next_look_ = 3;
+    copy.slow_steps_ = 0;
+    const bool solved = copy.solve_lower([&](Index k, T energy) {
+      const bool looks = copy.is_look(k);
+      if (looks) {
+        const T before = std::exchange(value, o_.upper_value(at));
+        change = std::abs(value - before);
+      }
+      found.error = energy / question.scales.lower.objective;
+      return looks &&
+             std::max(found.error, change / (1000 * question.scales.upper)) <= question.tolerance;
+    });
+    if (!solved) found.error = infinity<T>;
+    found.point = at;
     return found;
   }
+
+  /// Whether f has shown a direction without curvature, since this was last asked.
+  bool was_flat() { return std::exchange(flat_, false); }
 
  private:
   [[nodiscard]] T tight() const { return loose_ / 6; }
@@ -78,7 +90,14 @@ class FreeTracker final : public Tracker<T> {
 
   T value_after_solve(T reduction, T accuracy) {
     o_.gradient_xy(o_.x(trial_), o_.y(trial_), o_.z(trial_), slope_);
-    if (!solve_lower(reduction, accuracy)) return not_a_number<T>;
+    T goal = 0;
+    begin_watch(o_.y(trial_));
+    const bool solved = solve_lower([&](Index k, T energy) {
+      if (k == 0) goal = reduction * reduction * energy;
+      return has_slowed(k, o_.y(trial_)) && energy <= goal &&
+             std::abs(blas::dot(adjoint_, o_.y(slope_))) <= accuracy;
+    });
+    if (!solved) return not_a_number<T>;
     upper_value_ = this->upper_value(trial_);
     return upper_value_ - blas::dot(adjoint_, o_.y(slope_));
   }
@@ -86,12 +105,33 @@ class FreeTracker final : public Tracker<T> {
   /// step_ = about H^-1 v. Returns v . step_.
   T precondition(ConstRef<T> v) {
     blas::copy(step_, v);
-    if (diagonal_.size() > 0) {
+    if (factored_) {
+      memory_.apply(factor_, step_);
+    } else if (diagonal_.size() > 0) {
       memory_.apply(diagonal_, step_);
     } else {
       blas::scale(step_, T(0.3) / positive_or_one(max_abs(v)), step_);
     }
     return blas::dot(v, step_);
+  }
+
+  /// Once slow solves have cost as many gradients as H does, its factor replaces the diagonal.
+  void note_step(Index k) {
+    if (k < 8 || o_.ny > thresholds.factored_follower || ++slow_steps_ < o_.ny) return;
+    slow_steps_ = 0;
+    Matrix<T> hessian(o_.ny, o_.ny);
+    for (Index j = 0; j < o_.ny; ++j) {
+      blas::generate(step_, [&](Index i) { return i == j ? T(1) : T(0); });
+      multiply(step_, false);
+      if (!(o_.y(product_)[j] > 0) || this->deadline.passed()) return;
+      blas::copy(blas::column(hessian, j), o_.y(product_));
+    }
+    factored_ = factor_.factor(o_.ny, [&](MatrixRef<T> lower) {
+      for (Index j = 0; j < o_.ny; ++j) {
+        for (Index i = j; i < o_.ny; ++i) lower(i, j) = (hessian(i, j) + hessian(j, i)) / 2;
+      }
+    });
+    memory_.clear();
   }
 
   void learn() {
@@ -108,27 +148,27 @@ class FreeTracker final : public Tracker<T> {
     next_look_ = 1;
   }
 
+  bool is_look(Index k) {
+    if (k < next_look_) return false;
+    next_look_ = k + 1 + k / 2;
+    return true;
+  }
+
   /// A flat direction hardly shows in the residual, but it keeps the iterates moving. True if the
   /// last third of a solve's k steps has added little to its whole move.
   bool has_slowed(Index k, ConstRef<T> v) {
-    if (k < next_look_) return false;
-    next_look_ = k + 1 + k / 2;
+    if (!is_look(k)) return false;
     const bool slowed = blas::distance(v, mark_) <= blas::distance(v, origin_) / 4;
     blas::copy(mark_, v);
     return slowed;
   }
 
   /// L-BFGS on y. f is convex, so slopes alone can guide the line search.
-  bool solve_lower(T reduction, T accuracy) {
-    T goal = 0;
-    begin_watch(o_.y(trial_));
+  bool solve_lower(const std::function<bool(Index, T)>& enough) {
     for (Index k = 0, slight = 0; k < most_steps() && !this->deadline.passed(); ++k) {
       const T energy = precondition(o_.y(slope_));
       if (!std::isfinite(energy)) return false;
-      if (k == 0) goal = reduction * reduction * energy;
-      if (has_slowed(k, o_.y(trial_)) && energy <= goal &&
-          std::abs(blas::dot(adjoint_, o_.y(slope_))) <= accuracy)
-        return true;
+      if (enough(k, energy)) return true;
       // Rounding bounds the accuracy, and a stiff follower's rounding makes longer steps.
       const T move = max_abs(step_) / (1 + max_abs(o_.y(trial_)));
       if (move <= 8 * epsilon || (move <= std::sqrt(epsilon) / 100 && ++slight > 10)) return true;
@@ -138,6 +178,7 @@ class FreeTracker final : public Tracker<T> {
       for (Index j = 0; j < o_.ny; ++j)
         resolved |= std::abs(step_[j]) > 1000 * epsilon * std::abs(probe_[j]);
       if (resolved) learn();
+      note_step(k);
     }
     return false;
   }
@@ -176,7 +217,6 @@ class FreeTracker final : public Tracker<T> {
 
   /// Conjugate directions on H v = grad_y F. Each product also gives its share of the gradient.
   T differentiate(T reduction, Ref<T> gradient) {
-    kept_ = trial_;
     this->upper_gradient(trial_, upper_slope_);
     blas::copy(gradient, o_.x(upper_slope_));
     blas::copy(residual_, o_.y(upper_slope_));
@@ -195,7 +235,7 @@ class FreeTracker final : public Tracker<T> {
     if (max_abs(adjoint_) < std::sqrt(underflow)) {
       blas::fill(adjoint_, 0);
     } else if (!advance(adjoint_, central_)) {
-      return not_a_number<T>;
+      blas::fill(adjoint_, 0);
     }
     const T rounding =
         std::pow(epsilon, T(1.3)) * blas::dot(adjoint_, o_.y(upper_slope_)) + underflow;
@@ -204,24 +244,32 @@ class FreeTracker final : public Tracker<T> {
     for (Index k = 0; k < most_steps() && !this->deadline.passed(); ++k) {
       const T energy = precondition(residual_);
       if (k == 0) goal = reduction * reduction * energy;
-      if (energy <= rounding || (has_slowed(k, adjoint_) && energy <= goal))
+      if (energy <= rounding || (has_slowed(k, adjoint_) && energy <= goal)) {
+        kept_ = trial_;
         return upper_value_ - blas::dot(adjoint_, o_.y(slope_));
-      if (!advance(step_, false)) break;
+      }
+      if (!advance(step_, false)) {
+        flat_ = all_finite(product_);
+        blas::fill(adjoint_, 0);
+        break;
+      }
       blas::add(adjoint_, 1, step_);
       learn();
+      note_step(k);
     }
     return not_a_number<T>;
   }
 
   LbfgsMemory<T> memory_;
+  Cholesky<T> factor_;
   Vector<T> diagonal_;                       // of H's inverse; empty before the first step
   Vector<T> slope_, other_slope_, product_;  // of f, in x and y
   Vector<T> upper_slope_, adjoint_, residual_, probe_, step_, change_;
   Vector<T> origin_, mark_;  // where a solve began, and where it was at the last look
-  Index next_look_ = 1;
+  Index next_look_ = 1, slow_steps_ = 0;
   T upper_value_ = 0;
   T loose_;  // the share of its residual that a solve leaves
-  bool central_;
+  bool central_, factored_ = false, flat_ = false;
 };
 
 }  // namespace bilevel::detail

@@ -35,11 +35,13 @@ class TrackedDescent {
     blas::fill(activity_, 0);
     length_ = 0;
     stretch_ = 1;
-    if (std::isnan(tracker_.follow(x, accuracy)) || !take(tracker_.keep(gradient_))) return false;
-    if (std::isnan(first_value_)) {
-      first_value_ = value_;
-      first_x_ = blas::copy_of(x);
-    }
+    trial_ = x;
+    if (std::isnan(first_value_)) first_x_ = trial_;
+    project(trial_);
+    if (!take(std::isnan(tracker_.follow(trial_, accuracy)) ? not_a_number<T>
+                                                            : tracker_.keep(gradient_)))
+      return false;
+    if (std::isnan(first_value_)) first_value_ = value_;
     return true;
   }
 
@@ -74,6 +76,10 @@ class TrackedDescent {
   [[nodiscard]] const Vector<T>& gradient() const { return gradient_; }
   /// How far the value has fallen since the first start.
   [[nodiscard]] T fall() const { return first_value_ - value_; }
+  /// How far an entry has come since then, in the variable that moves.
+  [[nodiscard]] T way(Index j) const {
+    return shift_[j] > 0 ? std::log(unit(j) / (first_x_[j] + shift_[j])) : x()[j] - first_x_[j];
+  }
   /// The fall that the slope promised for the last step.
   [[nodiscard]] T promise() const { return promise_; }
   /// The last step has shown positive curvature.
@@ -85,12 +91,20 @@ class TrackedDescent {
 
   /// A slope that is not worth following outwards.
   T negligible = 0;
+  /// How far an entry may be from the first start. A finite one needs a separable X.
+  T leash = infinity<T>;
 
  private:
   static constexpr T radius = 2;
 
   [[nodiscard]] bool separable() const { return o_.separable(Block::X); }
   [[nodiscard]] T unit(Index j) const { return shift_[j] > 0 ? x()[j] + shift_[j] : 1; }
+
+  void project(Vector<T>& v) const {
+    o_.project(Block::X, v);
+    for (Index j = 0; j < o_.nx && leash < infinity<T>; ++j)
+      if (shift_[j] == 0) v[j] = std::clamp(v[j], first_x_[j] - leash, first_x_[j] + leash);
+  }
 
   /// Late on, a value's error is the solve's times the step's length.
   [[nodiscard]] T accuracy() const {
@@ -106,7 +120,7 @@ class TrackedDescent {
     const T t = std::max(separable() ? 0 : length_, least / positive_or_one(max_abs(gradient_)));
     blas::combine(trial_, x(), -t, gradient_);
     step_ = trial_;
-    o_.project(Block::X, trial_);
+    project(trial_);
     blas::generate(reduced_, [&](Index j) {
       return trial_[j] == step_[j] ? gradient_[j] : (x()[j] - trial_[j]) / t;
     });
@@ -142,9 +156,7 @@ class TrackedDescent {
     // out it would only stiffen the follower, and be the longer in coming back.
     const T slight = std::max(negligible, promise_ / 20) / std::sqrt(T(o_.nx));
     for (Index j = 0; j < o_.nx && separable(); ++j) {
-      const T way =
-          shift_[j] > 0 ? std::log(unit(j) / (first_x_[j] + shift_[j])) : x()[j] - first_x_[j];
-      if (std::abs(way) > 2 && way * direction_[j] > 0 && std::abs(slope_[j]) < slight)
+      if (std::abs(slope_[j]) < slight && std::abs(way(j)) > 2 && way(j) * direction_[j] > 0)
         direction_[j] = 0;
     }
     T excess = 1;
@@ -180,7 +192,7 @@ class TrackedDescent {
       const T move = stretch_ * direction_[j];
       return x()[j] + (shift_[j] > 0 ? unit(j) * std::expm1(move) : move);
     });
-    o_.project(Block::X, trial_);
+    project(trial_);
     blas::generate(step_, [&](Index j) {
       const T move = trial_[j] - x()[j];
       return shift_[j] > 0 ? std::log1p(move / unit(j)) : move;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <string>
+#include <utility>
 
 #include "bilevel/forms/free_tracker.hpp"
 #include "bilevel/forms/tracked_descent.hpp"
@@ -24,15 +25,18 @@ class ImplicitDescent {
         away_(Vector<T>::Zero(o_.nx)) {}
 
   void go() {
-    bool settled = start() && settle();
-    for (int round = 0; settled && round < 4 && come_back(); ++round) settled = settle();
+    bool settled = start();
+    if (settled && o_.nx <= thresholds.plateau_retries) choose_minimum();
+    settled = settled && descend();
+    while (releases_ < 3 && unleash()) settled = descent_.start(descent_.x()) && descend();
+    if (unleash()) settled = descent_.refine(least_gain()) && is_stationary();
     if (settled) propose();
-    if (settled && runs_off() && o_.nx <= thresholds.plateau_retries) retry_nearer();
-    if (run_.interruption() == Status::TimeLimit) {
-      checkpoints_.judge(tracker_.point());
-    } else if (!settled) {
-      run_.offer({tracker_.point()});
-    }
+    if (run_.interruption() == Status::TimeLimit) return checkpoints_.judge(tracker_.point());
+    if (!settled) run_.offer({tracker_.point()});
+    // On a small problem the other stages cost little.
+    if (releases_ > 0 && !settled && !run_.traits().dense &&
+        !run_.monitor().limit(run_.stage_iterations))
+      give_up();
   }
 
  private:
@@ -60,6 +64,33 @@ class ImplicitDescent {
     return descent_.start(o_.x(known.point));
   }
 
+  /// Which entries end on which plateau is partly luck, and shows long before they have settled. So
+  /// rough descents from nearer the start, where they all act again, compete to be finished.
+  void choose_minimum() {
+    tolerance_ = std::max(run_.tolerance(), T(4e-3));
+    if (settle() && runs_off()) {
+      const auto x0 = o_.x(run_.start());
+      Vector<T> best, x(o_.nx);
+      T to_beat = infinity<T>;
+      Random random(12);
+      for (int round = 0; round <= 8 && !run_.interruption(); ++round) {
+        if (round == 0 || (descent_.start(x) && settle(to_beat) && descent_.value() < to_beat)) {
+          best = tracker_.point();
+          to_beat = descent_.value() - least_gain();
+          checkpoints_.judge(best);
+        }
+        blas::generate(x, [&](Index j) {
+          return x0[j] + (best[j] - x0[j]) / 4 + static_cast<T>(random.uniform(-4, 4));
+        });
+      }
+      if (!run_.interruption()) {
+        tracker_.adopt(best);
+        descent_.start(o_.x(best));
+      }
+    }
+    tolerance_ = run_.tolerance();
+  }
+
   [[nodiscard]] bool runs_off() const { return max_abs(away_) > 0; }
 
   /// F's own slope fades as x runs off, as that of exp(-y) does. F then has settled once it has
@@ -67,30 +98,41 @@ class ImplicitDescent {
   [[nodiscard]] T horizon_scale() const {
     return std::max(scale_, std::min(std::max(descent_.fall(), std::abs(descent_.value())), T(1)));
   }
-  [[nodiscard]] T least_gain() const { return run_.tolerance() * horizon_scale(); }
+  [[nodiscard]] T least_gain() const { return tolerance_ * horizon_scale(); }
 
   void measure_scale() {
     const auto upper = [&](ConstRef<T> at, Ref<T> out) { o_.upper_gradient(at, out); };
     scale_ = blas::norm(typical_primal_gradient<T>(o_, tracker_.point(), o_.size(), upper));
-    descent_.negligible = run_.tolerance() / 16 * scale_;
+    descent_.negligible = tolerance_ / 16 * scale_;
   }
 
-  /// Descends until the slope is slight, and stays so under more exact solves. It gives up once it
-  /// has all but settled above `to_beat`.
+  bool descend() {
+    bool settled = settle();
+    for (int round = 0; settled && round < 4 && come_back(); ++round) settled = settle();
+    return settled;
+  }
+
+  /// Descends until the slope is slight, and stays so under more exact solves. It gives up once its
+  /// slope is too slight to take it below `to_beat`.
   bool settle(T to_beat = infinity<T>) {
     const T horizon = ConvexRequest<T>().divergence * (1 + max_abs(o_.x(run_.start())));
     T value = infinity<T>, residual = infinity<T>;  // at the last step that gained
     T refused = infinity<T>;
     for (Index k = 0, last_gain = 0; k <= last_gain + 50 && max_abs(descent_.x()) < horizon; ++k) {
       if (run_.interruption() || run_.monitor().limit(run_.stage_iterations)) break;
-      if (descent_.value() > to_beat && descent_.residual() < 30 * least_gain()) break;
+      if (k > 5 && descent_.value() - 10 * descent_.residual() > to_beat) break;
       if ((k & (k - 1)) == 0 && k % 8 == 0) measure_scale();
-      if (descent_.residual() <= std::min(least_gain(), refused) / 4) {
+      if (descent_.residual() <= std::min(least_gain() / 2, refused / 4)) {
         refused = descent_.residual();
         if (is_stationary()) return true;
-        refused = std::max(refused, run_.tolerance() * scale_);
+        refused = std::max(refused, tolerance_ * scale_);
       }
-      if (!descent_.step()) return std::isfinite(descent_.value()) && is_stationary();
+      const bool stepped = descent_.step();
+      if (tracker_.was_flat() && hold_back()) {
+        value = infinity<T>;
+      } else if (!stepped) {
+        return std::isfinite(descent_.value()) && is_stationary();
+      }
       checkpoints_.note_step(tracker_.point(), descent_.residual() / positive_or_one(scale_));
       if (descent_.value() < value - least_gain() / 100 || descent_.residual() < residual / 2) {
         value = descent_.value();
@@ -101,16 +143,46 @@ class ImplicitDescent {
     return false;
   }
 
+  /// Far out, a penalty exp(x) is lost in rounding, and with it f's curvature. The entries that
+  /// have come so far are then drawn back and held, and the others may make up for them.
+  bool hold_back() {
+    Index j = 0;
+    for (Index i = 1; i < o_.nx; ++i)
+      j = std::abs(descent_.way(i)) > std::abs(descent_.way(j)) ? i : j;
+    const T range = std::abs(descent_.way(j));
+    if (!o_.separable(Block::X) || range < -std::log(machine_epsilon<T>) / T(2.5)) return false;
+    edge_ = {j, descent_.x()[j]};
+    descent_.leash = range * (1 - T(0.25) / T(1 + releases_));
+    return descent_.start(descent_.x());
+  }
+
+  /// False if no entry was held.
+  bool unleash() {
+    if (std::isinf(std::exchange(descent_.leash, infinity<T>)) || run_.interruption()) return false;
+    checkpoints_.judge(tracker_.point());
+    ++releases_;
+    return true;
+  }
+
+  void give_up() {
+    run_.fault = {.fault = Status::Stalled,
+                  .details = text("F still falls as x runs off, but the lower level is too flat to "
+                                  "be solved at x[",
+                                  edge_.first, "] = ", edge_.second,
+                                  ": keep x in a Box that ends well short of that.")};
+  }
+
   bool is_stationary() {
     measure_scale();
-    if (descent_.residual() > least_gain() / 2) return false;
+    if (descent_.residual() > least_gain()) return false;
     find_runaways();
     const T scale = runs_off() ? horizon_scale() : positive_or_one(scale_);
-    for (int round = 0; round < 4 && descent_.residual() <= run_.tolerance() / 2 * scale; ++round) {
+    const T most = T(0.8) * tolerance_;
+    for (int round = 0; round < 4 && descent_.residual() <= most * scale; ++round) {
       const Vector<T> before = descent_.gradient();
-      if (!descent_.refine(run_.tolerance() * scale)) return false;
+      if (!descent_.refine(tolerance_ * scale)) return false;
       stationarity_ = (descent_.residual() + blas::distance(before, descent_.gradient())) / scale;
-      if (stationarity_ <= run_.tolerance() / 2) return true;
+      if (stationarity_ <= most) return true;
     }
     return false;
   }
@@ -127,19 +199,21 @@ class ImplicitDescent {
     FreeTracker<T> scout = tracker_;
     Vector<T> beyond(o_.nx), slope(o_.nx);
     const auto look_beyond = [&] {
-      blas::combine(beyond, x, T(0.25), away_);
+      blas::combine(beyond, x, T(1) / 16, away_);
       o_.project(Block::X, beyond);
       blas::generate(away_, [&](Index j) { return beyond[j] == x[j] ? 0 : away_[j]; });
       return scout.follow(beyond, least_gain());
     };
-    if (std::isnan(look_beyond()) || std::isnan(scout.keep(slope))) return blas::fill(away_, 0);
+    if (std::isnan(look_beyond())) return blas::fill(away_, 0);
     // An entry at a minimum of its own shows a steeper slope there, or one that points back.
-    const Vector<T>& here = descent_.gradient();
-    const T noise = std::max(max_abs(slope) / 1000, run_.tolerance() * scale_);
-    blas::generate(away_, [&](Index j) {
-      return std::abs(slope[j]) <= std::max(noise, std::abs(here[j])) ? away_[j] : 0;
-    });
-    if (runs_off() && !(std::abs(look_beyond() - descent_.value()) <= 100 * least_gain()))
+    if (!std::isnan(scout.keep(slope))) {
+      const Vector<T>& here = descent_.gradient();
+      const T noise = std::max(max_abs(slope) / 1000, least_gain());
+      blas::generate(away_, [&](Index j) {
+        return std::abs(slope[j]) <= std::max(noise, std::abs(here[j])) ? away_[j] : 0;
+      });
+    }
+    if (runs_off() && !(std::abs(look_beyond() - descent_.value()) <= 25 * least_gain()))
       blas::fill(away_, 0);
   }
 
@@ -162,37 +236,18 @@ class ImplicitDescent {
     return best.size() > 0 && descent_.start(best, least_gain());
   }
 
-  /// Which entries end on which plateau is partly luck. Nearer the start they all act again.
-  void retry_nearer() {
-    const auto x0 = o_.x(run_.start());
-    Vector<T> best = blas::copy_of(descent_.x()), x(o_.nx);
-    T to_beat = descent_.value();
-    Random random(12);
-    for (int round = 0; round < 8; ++round) {
-      blas::generate(x, [&](Index j) {
-        const auto reach = static_cast<T>(random.uniform(0, round % 2 == 0 ? 5 : 2));
-        return std::clamp(best[j], x0[j] - reach, x0[j] + reach);
-      });
-      o_.project(Block::X, x);
-      if (run_.interruption() || !descent_.start(x)) return;
-      const bool settled = settle(to_beat);
-      if (!(descent_.value() < to_beat - 100 * least_gain()) || !settled) continue;
-      best = descent_.x();
-      to_beat = descent_.value();
-      propose();
-    }
-  }
-
   void propose() {
-    const auto judge = [&] {
+    const auto judge = [&](Vector<T> point) {
       return run_.certifier(run_.tolerance())
-          .judge({tracker_.point(), stationarity_ * positive_or_one(scale_)});
+          .judge({std::move(point), stationarity_ * positive_or_one(scale_)});
     };
-    Verdict<T> verdict = judge();
-    if (verdict.feasible() && !verdict.certified()) {
+    Verdict<T> verdict = judge(tracker_.point());
+    for (int round = 0; round < 2 && verdict.feasible() && !verdict.certified(); ++round) {
       // The exact y has moved along directions that F does not feel, so the slope is taken again.
       tracker_.adopt(verdict.point);
-      if (descent_.refine(least_gain()) && settle()) verdict = judge();
+      if (!descent_.refine(least_gain()) || !(is_stationary() || settle()) || unleash()) break;
+      const bool moved = blas::distance(descent_.x(), o_.x(verdict.point)) > 0;
+      verdict = judge(moved ? tracker_.point() : verdict.point);
     }
     if (verdict.certified() && runs_off()) {
       const T* first = away_.data();
@@ -213,7 +268,9 @@ class ImplicitDescent {
   TrackedDescent<T> descent_;
   Checkpoints<T> checkpoints_;
   Vector<T> away_;
-  T scale_ = 1, stationarity_ = infinity<T>;
+  std::pair<Index, T> edge_;  // the entry that was last held back, and from where
+  T tolerance_ = run_.tolerance(), scale_ = 1, stationarity_ = infinity<T>;
+  int releases_ = 0;
 };
 
 template <Real T>
