@@ -55,14 +55,21 @@ class ProblemRunner final : public Runner<typename P::Scalar> {
 
   [[nodiscard]] const Oracle<T>& oracle() const override { return oracle_; }
 
+  /// The plan that `run` begins with. Its `basis` names those that may take over.
   [[nodiscard]] Plan<T> plan() const {
+    if (begins_over_kinks()) return reply_plan(kink_descent<T>(nullptr), true);
+    Plan<T> plan;
     if constexpr (RegularisedLowerLevel<P>) {
-      return regularised_plan<T>(nullptr, is_rough(), false);
+      plan = regularised_plan<T>(oracle_, nullptr, is_rough(), false);
     } else if constexpr (by_dca) {
-      return IpDca<P>::plan(traits_of(oracle_, true));
+      plan = IpDca<P>::plan(traits_of(oracle_, true));
+      if (!P::nonsmooth) plan.basis = "  if the follower is not jointly convex: BiC-GAFFA's plan\n";
     } else {
-      return default_plan<T>(traits_of(oracle_));
+      plan = default_plan<T>(traits_of(oracle_));
     }
+    if (has_free_follower(oracle_, !NonsmoothLowerLevel<P>) || KinkedTracker<T>::suits(oracle_))
+      plan.basis += "  if that fails at a kink: descent over kinks, from the best point\n";
+    return plan;
   }
 
   /// The step that tries the seeded starts, if there are any. The options must outlive it.
@@ -87,24 +94,21 @@ class ProblemRunner final : public Runner<typename P::Scalar> {
 
   Result<T> run(Vector<T> point, std::optional<T> warm_penalty, const SolveOptions<T>& options,
                 bool escape, const Plan<T>& last_steps) {
-    if constexpr (RegularisedLowerLevel<P>) {
-      const SmoothPart<P> smooth(oracle_.problem(), oracle_);
-      return run_regularised<T>(oracle_, smooth.oracle,
-                                oracle_.problem().lower_objective().penalty(), std::move(point),
-                                warm_penalty.has_value(), is_rough(), options, last_steps);
-    } else {
-      if (!weighs_norms()) {
-        Result<T> result = run_a_loop(point, warm_penalty, options, escape, last_steps);
-        if (oracle_.minimax || oracle_.priced || !failed_at_kinks(result, P::nonsmooth))
-          return result;
-        return run_over_kinks<T>(oracle_, std::move(point), !NonsmoothLowerLevel<P>, options,
-                                 last_steps, std::move(result));
+    Result<T> first;
+    first.status = Status::LowerNotJointlyConvex;
+    if (!begins_over_kinks()) {
+      if constexpr (RegularisedLowerLevel<P>) {
+        const SmoothPart<P> smooth(oracle_.problem(), oracle_);
+        first = run_regularised<T>(oracle_, smooth.oracle,
+                                   oracle_.problem().lower_objective().penalty(), point,
+                                   warm_penalty.has_value(), is_rough(), options, last_steps);
+      } else {
+        first = run_a_loop(point, warm_penalty, options, escape, last_steps);
       }
-      Result<T> unfit;
-      unfit.status = Status::LowerNotJointlyConvex;
-      return run_over_kinks<T>(oracle_, std::move(point), false, options, last_steps,
-                               std::move(unfit));
+      if (!failed_at_kinks(first, P::nonsmooth)) return first;
     }
+    return run_over_kinks<T>(oracle_, std::move(point), !NonsmoothLowerLevel<P>, options,
+                             last_steps, std::move(first));
   }
 
   Result<T> solve(Vector<T> point, const SolveOptions<T>& options, bool escape) override {
@@ -134,10 +138,15 @@ class ProblemRunner final : public Runner<typename P::Scalar> {
            oracle_.upper_row_count > 0;
   }
 
-  /// x weighs a norm of y, which iP-DCA cannot take.
-  [[nodiscard]] bool weighs_norms() const {
-    if constexpr (IsRegularised<decltype(oracle_.problem().lower_objective())>)
-      return !oracle_.problem().lower_objective().penalty().is_constant();
+  /// The weight descent needs a description of Y and no other kink, and iP-DCA constant weights.
+  [[nodiscard]] bool begins_over_kinks() const {
+    if constexpr (IsRegularised<decltype(oracle_.problem().lower_objective())>) {
+      const bool begins = RegularisedLowerLevel<P>
+                              ? !traits_of(oracle_).pieces
+                              : !oracle_.problem().lower_objective().penalty().is_constant();
+      if (begins) KinkedTracker<T>::require_suits(oracle_);
+      return begins;
+    }
     return false;
   }
 
@@ -202,7 +211,7 @@ Plan<T> plan_for(const P& problem, std::type_identity_t<ConstRef<T>> x0,
                  std::type_identity_t<ConstRef<T>> z0 = Vector<T>()) {
   const detail::ProblemRunner<P> runner(problem, x0, y0, z0);
   Plan<T> plan = runner.plan();
-  plan.basis = detail::describe_size(runner.oracle(), thresholds);
+  plan.basis += detail::describe_size(runner.oracle(), thresholds);
   return plan;
 }
 

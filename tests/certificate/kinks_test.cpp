@@ -18,7 +18,7 @@ std::string kink_at(const P& p, const Vec& x, const Vec& y) {
   bilevel::ProblemOracle<P> oracle(p);
   oracle.resize(x.size(), y.size());
   const Vec point = oracle.join(x, y, Vec::Zero(oracle.nz));
-  return bilevel::detail::KinkSearch<double>(oracle, point, 1e-5).run({});
+  return bilevel::detail::KinkSearch<double>(oracle, point, 1e-5).run({}).details;
 }
 
 /// A curved function of y, plus `shape` of one entry's distance from a centre. A shape returns its

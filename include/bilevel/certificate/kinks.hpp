@@ -34,15 +34,19 @@ class KinkSearch {
     }
   }
 
-  /// Names the functor and the entry, and says what to do. Empty if there is no kink.
-  std::string run(const Deadline& deadline) {
+  /// Names the functor and the entry, and says what to do. Empty if there is no kink. At one in y,
+  /// a smooth solve of the follower may have stuck anywhere.
+  Finding<T> run(const Deadline& deadline) {
     for (const auto& f : at_.functors) {
       f_ = f.get();
       if (f_->marked || deadline.passed() || !weigh_active_rows()) continue;
       const Vector<T>& u = at_.centre;
       const bool found = bent_ ? crosses(u, ahead_) || crosses(u, behind_)
                                : crosses(behind_, ahead_, &u, T(2) / 3);
-      if (found) return describe();
+      if (!found) continue;
+      std::string details = describe();
+      return {
+          {}, f_->of_follower && entry_ >= at_.oracle.nx, Status::UnmarkedKink, std::move(details)};
     }
     return {};
   }
@@ -204,13 +208,16 @@ class KinkSearch {
     weights_[row] = 1;
     jump();
     const bool bilevel = at_.oracle.ny > 0;
+    const bool in_f = f_->of_follower && !f_->has_rows() && entry_ >= at_.oracle.nx;
     const std::string mark = text("it as bilevel::nonsmooth(", f_->name, ")");
     return text("At the last point, the slope of ", f_->row_name(row), " in ",
                 f_->entry_name(entry_), " jumps from ", first_[entry_], " to ", last_[entry_], ". ",
                 at_.oracle.minimax ? "Round"
-                : bilevel ? text("If every functor is convex in x and y together, give ", mark,
-                                 " to solve or IpDca. Otherwise round")
-                          : text("Give ", mark, ", or round"),
+                : bilevel
+                    ? text(in_f ? "If it is a norm's, give that to with_lower_regulariser. " : "",
+                           "If every functor is convex in x and y together, give ", mark,
+                           " to solve or IpDca. Otherwise round")
+                    : text("Give ", mark, ", or round"),
                 " the kink off, as sqrt(v * v + 1e-6) does for |v|.");
   }
 
@@ -232,14 +239,13 @@ Finding<T> test_kinks(const Examination<T>& e) {
   const bool passed = status == Status::Converged;
   const bool stuck = status == Status::Stalled || status == Status::BackEndFailed;
   const T close = std::clamp(10 * e.tolerance, T(1e-5), T(2e-3));
-  std::string kink = KinkSearch<T>(e.oracle, e.solution.point, close).run(e.deadline);
+  Finding<T> kink = KinkSearch<T>(e.oracle, e.solution.point, close).run(e.deadline);
   for (const T radius : {T(1e-2), T(0.3)}) {
-    if (kink.empty() && !passed)
+    if (!kink.fault && !passed)
       kink = KinkSearch<T>(e.oracle, e.solution.point, radius).run(e.deadline);
   }
-  if (kink.empty()) return {};
-  if (passed || stuck) return {.fault = Status::UnmarkedKink, .details = std::move(kink)};
-  return {.details = text(explain(Status::UnmarkedKink), " ", kink)};
+  if (!kink.fault || passed || stuck) return kink;
+  return {{}, kink.for_follower, {}, text(explain(Status::UnmarkedKink), " ", kink.details)};
 }
 
 }  // namespace bilevel::detail

@@ -17,25 +17,20 @@ class WithoutPenalty final : public ConvexProgram<T> {
  public:
   /// All three must outlive it. `weights` has one for each of the penalty's groups.
   WithoutPenalty(const ConvexProgram<T>& whole, const NormPenalty<T>& penalty, const T* weights)
-      : whole_(whole), penalty_(penalty), weights_(weights), u_(penalty.matrix().rows()) {}
+      : whole_(whole), penalty_(penalty), weights_(weights) {}
 
   [[nodiscard]] Index size() const override { return whole_.size(); }
   [[nodiscard]] Index rows() const override { return whole_.rows(); }
 
   T evaluate(ConstRef<T> v, Ref<T> values) const override {
     T value = whole_.evaluate(v, values);
-    for (Index k = 0; k < penalty_.groups(); ++k) value -= weights_[k] * norm(k, v);
+    for (Index k = 0; k < penalty_.groups(); ++k) value -= weights_[k] * penalty_.norm(k, v);
     return value;
   }
   void gradient(ConstRef<T> v, ConstRef<T> weights, Ref<T> out) const override {
     whole_.gradient(v, weights, out);
-    for (Index k = 0; k < penalty_.groups(); ++k) {
-      const T length = norm(k, v);
-      for (Index i = penalty_.first_row(k); i < penalty_.first_row(k + 1) && length > 0; ++i) {
-        const T pull = weights_[k] * (u_[i] / length);
-        for_row(penalty_.matrix(), i, [&](Index j, T value) { out[j] -= pull * value; });
-      }
-    }
+    for (Index k = 0; k < penalty_.groups(); ++k)
+      penalty_.add_slope(k, weights_[k], v, [&](Index j, T slope) { out[j] -= slope; });
   }
   void rows_gradient(ConstRef<T> v, ConstRef<T> weights, Ref<T> out) const override {
     whole_.rows_gradient(v, weights, out);
@@ -51,20 +46,9 @@ class WithoutPenalty final : public ConvexProgram<T> {
   [[nodiscard]] bool separable() const override { return whole_.separable(); }
 
  private:
-  /// Leaves the group's entries of D v in u_.
-  T norm(Index k, ConstRef<T> v) const {
-    const Index first = penalty_.first_row(k), count = penalty_.first_row(k + 1) - first;
-    for (Index i = first; i < first + count; ++i) {
-      u_[i] = 0;
-      for_row(penalty_.matrix(), i, [&](Index j, T value) { u_[i] += value * v[j]; });
-    }
-    return count == 1 ? std::abs(u_[first]) : blas::norm(blas::slice(u_, first, count));
-  }
-
   const ConvexProgram<T>& whole_;
   const NormPenalty<T>& penalty_;
   const T* weights_;
-  mutable Vector<T> u_;
 };
 
 }  // namespace detail

@@ -65,7 +65,7 @@ struct Plan {
   std::string_view method{};
   std::vector<Step> steps{};
   std::vector<detail::Test<T>> tests{};  ///< Each solution must pass them all.
-  std::string basis{};                   ///< The sizes that chose it, from `plan_for`.
+  std::string basis{};                   ///< From `plan_for`: what may follow, and sizes.
 
   void each(std::vector<Event> events, Stage<T> stage, From from = From::Iterate) {
     steps.push_back({std::move(events), std::move(stage), from, true, false});

@@ -16,8 +16,16 @@ class KinkedTracker final : public Tracker<T> {
   using Tracker<T>::o_, Tracker<T>::kept_, Tracker<T>::trial_;
 
  public:
-  static bool suits(const Layout& o) {
-    return o.ny <= thresholds.kinked_follower && o.nx * o.ny <= thresholds.kinked_product;
+  static bool suits(const Oracle<T>& o) {
+    return !o.minimax && !o.priced && o.ny <= thresholds.kinked_follower &&
+           o.nx * o.ny <= thresholds.kinked_product;
+  }
+  static void require_suits(const Oracle<T>& o) {
+    require(suits(o),
+            "beside a regulariser, other kinks in the lower level or a y set that has only ",
+            "a projection allow ", thresholds.kinked_follower, " entries of y and nx ny up to ",
+            thresholds.kinked_product, ", but there are ", o.nx, " and ", o.ny,
+            ": add the kinks to the NormPenalty, and state the set as bounds and lower rows");
   }
 
   KinkedTracker(const Oracle<T>& oracle, const Vector<T>& point)

@@ -23,8 +23,9 @@ class Tracker : public LowerSolver<T> {
   /// Takes a better reply at the kept x, from which `refine` goes on.
   void adopt(const Vector<T>& point) { kept_ = point; }
 
-  /// The kept point.
+  /// The kept point, and the last trial.
   [[nodiscard]] const Vector<T>& point() const { return kept_; }
+  [[nodiscard]] const Vector<T>& trial() const { return trial_; }
 
   Deadline deadline;
   /// If it has entries, the value includes each upper row's violation times its price.

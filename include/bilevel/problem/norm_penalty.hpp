@@ -77,13 +77,29 @@ class NormPenalty {
   /// Adds a subgradient: that in x to `dx`, and that in v by calls of `add(j, slope)`.
   void add_slopes(const T* x, const auto& entry, T* dx, const auto& add) const {
     for (Index k = 0; k < groups(); ++k) {
-      const T length = norm(k, entry);
+      const T length = add_slope(k, weight(k, x), entry, add);
       if (weight_index(k) != constant) dx[weight_index(k)] += length;
-      for (Index i = first_row(k); i < first_row(k + 1) && length > 0; ++i) {
-        const T pull = weight(k, x) * (row(i, entry) / length);
-        detail::for_row(matrix(), i, [&](Index j, T value) { add(j, pull * value); });
-      }
     }
+  }
+
+  /// Adds that of `factor` times one group's norm, and returns the norm.
+  T add_slope(Index k, T factor, const auto& entry, const auto& add) const {
+    const T length = norm(k, entry);
+    for (Index i = first_row(k); i < first_row(k + 1) && length > 0; ++i) {
+      const T pull = factor * (row(i, entry) / length);
+      detail::for_row(matrix(), i, [&](Index j, T value) { add(j, pull * value); });
+    }
+    return length;
+  }
+
+  [[nodiscard]] T norm(Index k, const auto& entry) const {
+    if (first_row(k + 1) == first_row(k) + 1) return std::abs(row(first_row(k), entry));
+    T sum = 0;
+    for (Index i = first_row(k); i < first_row(k + 1); ++i) {
+      const T u = row(i, entry);
+      sum += u * u;
+    }
+    return std::sqrt(sum);
   }
 
   /// With constant weights it is a convex function of one vector, as a DcProgram takes them.
@@ -177,16 +193,6 @@ class NormPenalty {
     T sum = 0;
     detail::for_row(matrix(), i, [&](Index j, T value) { sum += value * entry(j); });
     return sum;
-  }
-
-  [[nodiscard]] T norm(Index k, const auto& entry) const {
-    if (first_row(k + 1) == first_row(k) + 1) return std::abs(row(first_row(k), entry));
-    T sum = 0;
-    for (Index i = first_row(k); i < first_row(k + 1); ++i) {
-      const T u = row(i, entry);
-      sum += u * u;
-    }
-    return std::sqrt(sum);
   }
 
   std::shared_ptr<const Data> data_;

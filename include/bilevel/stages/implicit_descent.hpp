@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "bilevel/certificate/kinks.hpp"
 #include "bilevel/forms/free_tracker.hpp"
 #include "bilevel/forms/tracked_descent.hpp"
 #include "bilevel/stages/checkpoints.hpp"
@@ -32,11 +33,9 @@ class ImplicitDescent {
     if (unleash()) settled = descent_.refine(least_gain()) && is_stationary();
     if (settled) propose();
     if (run_.interruption() == Status::TimeLimit) return checkpoints_.judge(tracker_.point());
-    if (!settled) run_.offer({tracker_.point()});
-    // On a small problem the other stages cost little.
-    if (releases_ > 0 && !settled && !run_.traits().dense &&
-        !run_.monitor().limit(run_.stage_iterations))
-      give_up();
+    if (settled && run_.last().certified()) return;
+    if (!run_.interruption() && !run_.monitor().limit(run_.stage_iterations)) explain_failure();
+    if (!settled && !run_.fault.for_follower) run_.offer({tracker_.point()});
   }
 
  private:
@@ -164,12 +163,18 @@ class ImplicitDescent {
     return true;
   }
 
-  void give_up() {
-    run_.fault = {.fault = Status::Stalled,
-                  .details = text("F still falls as x runs off, but the lower level is too flat to "
-                                  "be solved at x[",
-                                  edge_.first, "] = ", edge_.second,
-                                  ": keep x in a Box that ends well short of that.")};
+  /// Ends the run if the cause is one that the other stages would only be slow to meet again.
+  void explain_failure() {
+    if (releases_ > 0 && !run_.traits().dense) {
+      run_.fault = {.fault = Status::Stalled,
+                    .details = text("F still falls as x runs off, but the lower level is too flat ",
+                                    "to be solved at x[", edge_.first, "] = ", edge_.second,
+                                    ": keep x in a Box that ends well short of that.")};
+    } else if (o_.size() > thresholds.tiny_size) {
+      // Smooth steps stick right at a kink.
+      const T close = std::clamp(10 * tolerance_, T(1e-5), T(2e-3));
+      run_.fault = KinkSearch<T>(o_, tracker_.trial(), close).run(run_.deadline());
+    }
   }
 
   bool is_stationary() {

@@ -8,7 +8,10 @@ namespace bilevel::detail {
 /// For a follower with a NormPenalty. `rough` says that F has kinks or there are upper rows.
 /// The tracker must outlive the plan's run.
 template <Real T>
-Plan<T> regularised_plan(NormTracker<T>* tracker, bool rough, bool warm) {
+Plan<T> regularised_plan(const Layout& o, NormTracker<T>* tracker, bool rough, bool warm) {
+  require(!rough || o.nx <= thresholds.kinked_leader,
+          "with a regulariser and upper rows or a nonsmooth F, x may have ",
+          thresholds.kinked_leader, " entries, but has ", o.nx);
   if (rough) return reply_plan(kink_descent<T>(tracker), false);
   const auto descend = [tracker, cold = !warm](Run<T>& run, const Candidate<T>& from) mutable {
     WeightDescent<T>(run, *tracker)
@@ -36,24 +39,10 @@ template <Real T>
 Result<T> run_regularised(const Oracle<T>& o, const Oracle<T>& smooth,
                           const NormPenalty<T>& penalty, Vector<T> point, bool warm, bool rough,
                           const SolveOptions<T>& options, const Plan<T>& last_steps) {
-  Result<T> result;
-  result.status = Status::LowerNotJointlyConvex;
-  require(!rough || o.nx <= thresholds.kinked_leader,
-          "with a regulariser and upper rows or a nonsmooth F, x may have ",
-          thresholds.kinked_leader, " entries, but has ", o.nx);
-  if (traits_of(o).pieces) {
-    o.project_point(point);
-    NormTracker<T> tracker(smooth, penalty, point);
-    result = run_replies<T>(o, tracker, regularised_plan(&tracker, rough, warm).then(last_steps),
-                            point, warm, true, options, {});
-    // The edge of the follower's domain, or a kink that is not the penalty's.
-    if (result.status != Status::Stalled && result.status != Status::UnmarkedKink) return result;
-  } else {
-    require(KinkedTracker<T>::suits(o), "beside a regulariser, a y set that has only a projection ",
-            "may have ", thresholds.kinked_follower, " entries, and nx ny may be ",
-            thresholds.kinked_product, ": state it as bounds and lower rows");
-  }
-  return run_over_kinks<T>(o, std::move(point), false, options, last_steps, std::move(result));
+  o.project_point(point);
+  NormTracker<T> tracker(smooth, penalty, point);
+  return run_replies<T>(o, tracker, regularised_plan(o, &tracker, rough, warm).then(last_steps),
+                        std::move(point), warm, true, options, {});
 }
 
 }  // namespace bilevel::detail

@@ -87,21 +87,29 @@ bool failed_at_kinks(const Result<T>& result, bool marked) {
                                           s == BackEndFailed || s == Diverged));
 }
 
-/// Goes on from a run that failed at kinks, if the problem is small or its follower is smooth and
-/// free. `smooth_follower` is a guess unless the kinks were marked.
+/// A smooth and free follower may be large under a kinked F. `smooth_follower` is a guess unless
+/// the kinks were marked.
+template <Real T>
+bool has_free_follower(const Oracle<T>& o, bool smooth_follower) {
+  const Traits t = traits_of(o);
+  return smooth_follower && t.pieces && !t.pairs && t.nz == 0 && t.nx <= thresholds.kinked_leader &&
+         t.ny > thresholds.tiny_size;
+}
+
+/// Goes on from a run that failed at kinks, if the problem is small or its follower is as above.
 template <Real T>
 Result<T> run_over_kinks(const Oracle<T>& o, Vector<T> point, bool smooth_follower,
                          const SolveOptions<T>& options, const Plan<T>& last_steps,
                          Result<T> earlier) {
-  const Traits t = traits_of(o);
-  if (std::isfinite(earlier.upper_value) && earlier.status != Status::Diverged) {
+  if (earlier.status == Status::UnmarkedKink ||
+      (std::isfinite(earlier.upper_value) && earlier.status != Status::Diverged)) {
     blas::copy(o.x(point), earlier.x);
     blas::copy(o.y(point), earlier.y);
   }
-  const auto attempt = [&](Tracker<T>& tracker, LowerSolver<T>& lower, bool any_kinks) {
+  const auto attempt = [&](Tracker<T>& tracker, LowerSolver<T>& lower) {
     Result<T> result =
-        run_replies<T>(o, lower, reply_plan(kink_descent(&tracker), any_kinks).then(last_steps),
-                       point, false, false, options, earlier);
+        run_replies<T>(o, lower, reply_plan(kink_descent(&tracker), true).then(last_steps), point,
+                       false, false, options, earlier);
     // A failure says less than the earlier one did, unless that only blamed the method.
     if (result.status != Status::Stalled || earlier.status == Status::LowerNotJointlyConvex) {
       earlier = std::move(result);
@@ -112,15 +120,14 @@ Result<T> run_over_kinks(const Oracle<T>& o, Vector<T> point, bool smooth_follow
     return earlier.status == Status::Converged || earlier.status == Status::Stopped ||
            earlier.status == Status::TimeLimit;
   };
-  if (smooth_follower && t.pieces && !t.pairs && t.nz == 0 && t.nx <= thresholds.kinked_leader &&
-      t.ny > thresholds.tiny_size) {
+  if (has_free_follower(o, smooth_follower && std::isfinite(earlier.upper_value))) {
     FreeTracker<T> tracker(o, point, {}, true);
     SmoothLowerSolver<T> lower;
-    if (attempt(tracker, lower, true)) return earlier;
+    if (attempt(tracker, lower)) return earlier;
   }
   if (KinkedTracker<T>::suits(o)) {
     KinkedTracker<T> tracker(o, point);
-    attempt(tracker, tracker, true);
+    attempt(tracker, tracker);
   } else if (earlier.status == Status::LowerNotJointlyConvex) {
     earlier.message = text(
         "The lower level is not jointly convex in (x, y), as iP-DCA needs, and with ", o.nx, " + ",
