@@ -94,9 +94,49 @@ TEST_CASE("a large follower with unknown kinks is refused, and each piece of adv
   CAPTURE(refused.report());
   if (!refused.converged()) CHECK_THAT(refused.message, mentions("with_lower_regulariser"));
   check_value(bilevel::solve(known, x0, y0), 0);
+  CHECK_THROWS_WITH(
+      bilevel::solve(hidden(known).with_lower_regulariser(bilevel::l1_norm(n, 0)), x0, y0),
+      mentions("add the kinks to the NormPenalty"));
   const Scalar round =
       SCALAR((y - noisy).squaredNorm() / 2.0 + x[0] * (y.array().square() + 1e-6).sqrt().sum());
   check_value(bilevel::solve(plain(upper, round, cube(1, 0, 9), n), x0, y0), 0);
+}
+
+TEST_CASE("a large follower with an unmarked kink is refused before the loop, and with no F") {
+  constexpr Index n = 80;
+  const Regression data(3 * n, n, 1);
+  const auto known =
+      penalised(problem(data.upper(), data.loss()), bilevel::l1_norm(n, 0), cube(1, 0, 3));
+  const auto p = plain(data.upper(), Scalar(known.lower_objective()), cube(1, 0, 3), n);
+  const auto result = bilevel::solve(p, vec({0.1}), Vec::Zero(n));
+  CAPTURE(result.report());
+  CHECK(result.status == Status::UnmarkedKink);
+  CHECK_THAT(result.message, mentions("with_lower_regulariser"));
+  CHECK(std::isnan(result.upper_value));
+  for (const auto& stage : result.stages) CHECK(stage.name != "BiC-GAFFA");
+  CHECK(bilevel::solve(known, vec({0.1}), Vec::Zero(n)).converged());
+}
+
+TEST_CASE("the printed plan names the search over kinks wherever that runs, and only there") {
+  const auto plan = [](const auto& p, Index n) {
+    return bilevel::plan_for(p, vec({0.5}), Vec::Zero(n)).describe();
+  };
+  const auto known = [](Index n) {
+    const Vec noisy = Vec::LinSpaced(n, 0, 3);
+    return penalised(problem(distance_to(noisy / 2), distance_to(noisy)), bilevel::l1_norm(n, 0),
+                     cube(1, 0, 9));
+  };
+  const auto check = [&](const auto& p, const std::string& first) {
+    const auto result = bilevel::solve(p, vec({0.5}), Vec::Zero(4));
+    CHECK(result.converged());
+    CHECK(plan(p, 4).starts_with(first));
+    for (const auto& stage : result.stages) CHECK_THAT(plan(p, 4), mentions(stage.name));
+  };
+  check(known(4), "weight descent");
+  check(hidden(known(4)), "iP-DCA");
+  check(hidden(known(4)).with_lower_regulariser(bilevel::l1_norm(4, 0)), "descent over kinks");
+  CHECK_THAT(plan(hidden(known(4)), 4), mentions("descent over kinks"));
+  CHECK_THAT(plan(hidden(known(70)), 70), !mentions("descent over kinks"));
 }
 
 TEST_CASE("a kinked follower that is not convex is never certified at its worse reply") {

@@ -1,10 +1,12 @@
 // Many hyperparameters over a smooth learner.
 #include "support/learning.hpp"
 
+#include "bilevel/inspect.hpp"
 #include "bilevel/problem/autodiff.hpp"
 #include "bilevel/sets/box.hpp"
 #include "bilevel/sets/simplex.hpp"
 #include "bilevel/solve.hpp"
+#include "examples/softmax.hpp"
 #include "support/catch.hpp"
 
 namespace learning_test {
@@ -45,6 +47,62 @@ TEST_CASE("a run whose best x is infinite converges once F has settled, and says
   }
   const auto p = problem(SCALAR(1.0 + exp(-y[0])), SCALAR(pow(y[0] - x[0], 2)));
   CHECK_THAT(bilevel::solve(p, vec({0}), vec({0})).message, mentions("F has settled"));
+}
+
+/// A penalty for each feature of a classifier, whose classes' centres are `spread` apart.
+auto classifier(Index rows, Index features, Index classes, double spread, std::uint64_t seed) {
+  bilevel::Random random(seed);
+  const Eigen::MatrixXd centres =
+      spread * random.normal_vector(classes * features).reshaped(classes, features);
+  const softmax::Loss check{softmax::Rows::around(centres, rows / 2, random)};
+  const softmax::Loss train{softmax::Rows::around(centres, rows, random), softmax::Loss::Penalties};
+  return problem(Scalar(check), Scalar(train));
+}
+
+TEST_CASE("a softmax converges, though penalties near zero leave it all but without a unique fit") {
+  for (std::uint64_t seed = 0; seed < 2; ++seed) {
+    const auto p = classifier(200, 32, 5, 0.3, seed);
+    const auto result = bilevel::solve(p, Vec::Constant(32, -4), Vec::Zero(160));
+    CAPTURE(seed, result.report());
+    REQUIRE(result.converged());
+    CHECK_THAT(result.message, mentions("F has settled"));
+    for (const auto& stage : result.stages) CHECK(stage.name != "BiC-GAFFA");
+    for (const double move : {-0.1, 0.1}) {
+      const auto other = bilevel::lower_solution(p, Vec(result.x.array() + move), result.y);
+      CHECK(other.upper_value > result.upper_value - 1e-6);
+    }
+  }
+}
+
+TEST_CASE("where F falls until rounding hides the penalty, the run says so, and its advice works") {
+  // The reply is y = -x: the loss of separable rows against a penalty. F falls as 1 / y.
+  static constexpr Index n = 160;
+  const Scalar upper = by_hand([](In, In y) { return 1 / (1 + y.mean()); },
+                               [](In, In y, Out dx, Out dy) {
+                                 dx.setZero();
+                                 dy.setConstant(-1 / std::pow(1 + y.mean(), 2) / n);
+                               });
+  const Scalar lower = by_hand(
+      [](In x, In y) {
+        return std::log1p(std::exp(-y.mean())) + std::exp(x[0]) * y.mean() +
+               (y.array() - y.mean()).square().mean();
+      },
+      [](In x, In y, Out dx, Out dy) {
+        const double right = 1 / (1 + std::exp(-y.mean()));
+        dx[0] = std::exp(x[0]) * y.mean();
+        dy = (right - 1 + std::exp(x[0]) + 2 * (y.array() - y.mean())) / n;
+      });
+  const auto p = problem(upper, lower);
+  const auto open = bilevel::solve(p, vec({-2}), Vec::Ones(n));
+  CAPTURE(open.report());
+  CHECK(open.status == Status::Stalled);
+  CHECK_THAT(open.message, mentions("keep x in a Box"));
+  CHECK(open.x[0] < -12);
+  CHECK(open.upper_value == Approx(1 / (1 - open.x[0])).epsilon(1e-3));
+  const bilevel::Box box(vec({-12}), vec({0}));
+  const auto bounded = bilevel::solve(p.with_x_set(box), vec({-2}), Vec::Ones(n));
+  CHECK(bounded.converged());
+  CHECK(bounded.upper_value == Approx(1.0 / 13).epsilon(1e-5));
 }
 
 TEST_CASE("a slow fall without a limit is not taken for one that has settled") {

@@ -196,7 +196,7 @@ class NormTerms {
 
   /// Makes exact the zeros and the active bounds that only the smoothing keeps y from.
   void snap(const NormState<T>& s, Ref<T> y) const {
-    const T reach = 100 * s.epsilon;
+    const T reach = (std::same_as<T, float> ? 10 : 100) * s.epsilon;
     const int* ends = jacobian.outerIndexPtr();
     for (Index k = 0; k < groups(); ++k) {
       for (Index i = first(k); i < first(k + 1) && weight[k] > 0 && t[k] < reach * s.size[k]; ++i) {

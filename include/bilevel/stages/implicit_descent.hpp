@@ -201,24 +201,27 @@ class ImplicitDescent {
       return std::abs(x[j] - x0[j]) > 5 ? x[j] - x0[j] : std::abs(x[j]) > 10 ? x[j] : 0;
     });
     if (!runs_off()) return;
+    // F's typical slope is no measure of what is level: far out it may be that of a wall nearby.
+    const T size = std::max(std::abs(descent_.value()), std::min(descent_.fall(), T(1)));
+    const T slight = std::min(least_gain(), tolerance_ * size);
     FreeTracker<T> scout = tracker_;
     Vector<T> beyond(o_.nx), slope(o_.nx);
     const auto look_beyond = [&] {
       blas::combine(beyond, x, T(1) / 16, away_);
       o_.project(Block::X, beyond);
       blas::generate(away_, [&](Index j) { return beyond[j] == x[j] ? 0 : away_[j]; });
-      return scout.follow(beyond, least_gain());
+      return scout.follow(beyond, slight);
     };
     if (std::isnan(look_beyond())) return blas::fill(away_, 0);
     // An entry at a minimum of its own shows a steeper slope there, or one that points back.
     if (!std::isnan(scout.keep(slope))) {
       const Vector<T>& here = descent_.gradient();
-      const T noise = std::max(max_abs(slope) / 1000, least_gain());
+      const T noise = std::max(max_abs(slope) / 1000, slight);
       blas::generate(away_, [&](Index j) {
         return std::abs(slope[j]) <= std::max(noise, std::abs(here[j])) ? away_[j] : 0;
       });
     }
-    if (runs_off() && !(std::abs(look_beyond() - descent_.value()) <= 25 * least_gain()))
+    if (runs_off() && !(std::abs(look_beyond() - descent_.value()) <= 25 * slight))
       blas::fill(away_, 0);
   }
 
