@@ -26,8 +26,9 @@ struct Thresholds {
   /// and broadens its gap function (learning).
   Index many_leaders = 10;
   /// Up to this many, a descent that ends with entries on plateaus tries again from nearer its
-  /// start. Among more of them the luck evens out (learning).
-  Index plateau_retries = 64;
+  /// start: 8 times, and up to 24 within this many evaluations. Among more of them the luck evens
+  /// out (learning).
+  Index plateau_retries = 64, retry_work = 20'000;
   /// Up to this many lower variables, its slow solves get a dense factor of the Hessian (learning).
   Index factored_follower = 2000;
   /// Up to this many variables beside a NormPenalty, a Hessian that is not diagonal is held as a

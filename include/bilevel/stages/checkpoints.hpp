@@ -23,17 +23,18 @@ class Checkpoints {
     is_judged_ = false;
     run_.show(point, 0, stationarity);
     const double cost = std::max(3 * step_, judging_);
-    const bool due = now > next_ && cost < limit_ / 10;
+    const bool due = now > next_ && cost < limit_ / 6;
     if (due) next_ = 2 * now;
     if ((due || now + cost > limit_) && !run_.interruption()) judge(point);
   }
 
-  /// Gives a point its F, unless it has one. That may overrun the limit by a tenth, or by more for
-  /// a first answer.
+  /// Gives a point its F, unless it has one or that would overrun the limit by more than a
+  /// twentieth. A first answer may take longer.
   void judge(const Vector<T>& point) {
-    if (std::exchange(is_judged_, true)) return;
-    const double overrun = std::max(limit_ / 10, run_.feasible().feasible() ? 0 : 0.5);
-    const Deadline deadline(run_.monitor().deadline().remaining() + overrun);
+    const bool first = !run_.feasible().feasible();
+    const Deadline deadline(run_.monitor().deadline().remaining() +
+                            std::max(limit_ / 20, first ? 0.5 : 0));
+    if (std::exchange(is_judged_, true) || (!first && deadline.remaining() < judging_)) return;
     run_.keep(Certifier<T>(run_.oracle(), solver_, run_.tolerance(), deadline).judge({point}));
     judging_ = deadline.elapsed();
     clock_ += judging_;

@@ -72,14 +72,20 @@ class ImplicitDescent {
       Vector<T> best, x(o_.nx);
       T to_beat = infinity<T>;
       Random random(12);
-      for (int round = 0; round <= 8 && !run_.interruption(); ++round) {
+      const Index last_work = o_.work() + thresholds.retry_work;
+      // Six that all come back show that there is little else to find.
+      for (int round = 0, back = 0; round <= 24 && !run_.interruption(); ++round) {
         if (round == 0 || (descent_.start(x) && settle(to_beat) && descent_.value() < to_beat)) {
           best = tracker_.point();
           to_beat = descent_.value() - least_gain();
           checkpoints_.judge(best);
+          back = 0;
+        } else if (descent_.value() < to_beat + 4 * least_gain()) {
+          ++back;
         }
+        if ((round == 6 && back == 6) || (round >= 8 && o_.work() > last_work)) break;
         blas::generate(x, [&](Index j) {
-          return x0[j] + (best[j] - x0[j]) / 4 + static_cast<T>(random.uniform(-4, 4));
+          return std::clamp(best[j], x0[j] - 4, x0[j] + 4) + static_cast<T>(random.uniform(-4, 4));
         });
       }
       if (!run_.interruption()) {
@@ -122,6 +128,7 @@ class ImplicitDescent {
       if (k > 5 && descent_.value() - 10 * descent_.residual() > to_beat) break;
       if ((k & (k - 1)) == 0 && k % 8 == 0) measure_scale();
       if (descent_.residual() <= std::min(least_gain() / 2, refused / 4)) {
+        if (descent_.value() > to_beat) break;
         refused = descent_.residual();
         if (is_stationary()) return true;
         refused = std::max(refused, tolerance_ * scale_);
