@@ -1,6 +1,6 @@
 // Regularisers through `solve` and DCA. Prints CSV.
 //
-//     bench_penalties [image|patches|groups|dca]...
+//     bench_penalties [image|patches|groups|dca|kinks]...
 //
 // `groups` reads the sparse group lasso's sets from BILEVEL_DATA, or else generates some.
 
@@ -106,6 +106,35 @@ void dca(Index n) {
   });
 }
 
+/// A lasso whose entries take turns among the weights, with the norm known or written into f.
+void kinks(Index weights, Index n) {
+  bilevel::Random random(1);
+  VectorXd truth = random.normal_vector(n);
+  truth.tail(n / 2).setZero();
+  const auto sample = [&] {
+    const MatrixXd a = random.normal_vector(3 * n * n).reshaped(3 * n, n);
+    return MeanSquares{a, a * truth + 2 * random.normal_vector(3 * n)};
+  };
+  std::vector<Index> weight;
+  for (Index i = 0; i < n; ++i) weight.push_back(i % weights);
+  const auto known = bilevel::Problem{sample(), sample()}
+                         .with_lower_regulariser(bilevel::l1_norm(n, weight))
+                         .with_x_set(bilevel::Nonnegative());
+  struct Unmarked {
+    std::remove_cvref_t<decltype(known.lower_objective())> f;
+    double operator()(bilevel::In x, bilevel::In y) const { return f(x, y); }
+    void gradient(bilevel::In x, bilevel::In y, bilevel::Out dx, bilevel::Out dy) const {
+      f.gradient(x, y, dx, dy);
+    }
+  };
+  const VectorXd x0 = VectorXd::Constant(weights, 0.1), y0 = VectorXd::Zero(n);
+  const std::string task = text("kinks ", weights, " + ", n);
+  report(task, "regulariser", [&] { return bilevel::solve(known, x0, y0); });
+  report(task, "written into f", [&] {
+    return bilevel::solve(known.with_lower_objective(Unmarked{known.lower_objective()}), x0, y0);
+  });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -121,5 +150,9 @@ int main(int argc, char** argv) {
   for (int seed = 0; seed < 10 && wanted("groups"); ++seed) groups(seed < 5 ? 100 : 300, seed % 5);
   if (wanted("dca")) {
     for (const Index n : {100, 400}) dca(n);
+  }
+  if (wanted("kinks")) {
+    for (const auto& [weights, n] : {std::pair{1, 5}, {3, 10}, {3, 60}, {10, 20}})
+      kinks(weights, n);
   }
 }

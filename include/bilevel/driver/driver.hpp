@@ -197,7 +197,10 @@ class Driver {
       answer.status = status;
       answer.details.clear();
       const Deadline left(run_.monitor().deadline().remaining() + time_limit_ / 20);
-      if (!left.passed()) diagnose(run_, plan_.tests, left, answer.point, answer);
+      // The tests take up to a hundred evaluations, whatever their deadline.
+      const auto evaluations = static_cast<double>(run_.own_oracle().evaluations);
+      if (left.remaining() * evaluations > 100 * run_.monitor().seconds())
+        diagnose(run_, plan_.tests, left, answer.point, answer);
     } else if (method.use_all_rows()) {
       answer = salvage(method, status);
       if (cause.fault) {

@@ -164,8 +164,8 @@ class ImplicitDescent {
 
   /// False if no entry was held.
   bool unleash() {
-    if (std::isinf(std::exchange(descent_.leash, infinity<T>)) || run_.interruption()) return false;
-    checkpoints_.judge(tracker_.point());
+    if (std::isinf(std::exchange(descent_.leash, infinity<T>))) return false;
+    if (!run_.interruption()) checkpoints_.judge(tracker_.point());
     ++releases_;
     return true;
   }
