@@ -1,7 +1,6 @@
 #include "examples/tune/data_file.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <concepts>
 #include <string_view>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "bilevel/data/folds.hpp"
 #include "bilevel/data/libsvm_reader.hpp"
 #include "bilevel/data/mixed_table.hpp"
+#include "bilevel/data/spelling.hpp"
 
 namespace tune {
 namespace {
@@ -29,8 +29,7 @@ bool is_entry(std::string_view word) {
 /// By its name; or else unless a line near the top begins as those of LIBSVM text do, or none has
 /// two cells.
 bool is_table(const std::string& path, std::string_view contents) {
-  std::string lower = path;
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string lower = detail::plain_spelling(path);
   if (lower.ends_with(".csv") || lower.ends_with(".tsv")) return true;
   detail::TextCursor cursor(contents, path);
   bool has_cells = false;

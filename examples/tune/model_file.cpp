@@ -113,7 +113,7 @@ class ModelParser {
 
   [[nodiscard]] SavedModel parse(const std::string& contents) const {
     const auto root = Parsed::parse(contents, nullptr, false);
-    expect(!root.is_discarded(), "it is not complete JSON");
+    expect(!root.is_discarded() || !contents.starts_with('{'), "it is not complete JSON");
     if (!root.contains("format") || root["format"] != format_name) {
       file_.fail("is not a model file that tune has saved");
     }

@@ -55,16 +55,38 @@ TEST_CASE("Further rows are matched by name, and filled from the training rows")
   CHECK(like("colour,age,sold\nred,2,yes\nred,3,NA\n").response == Vector<double>{{1}});
   CHECK_THROWS_WITH(like("sold,colour\nyes,red\n"), mentions("no column 'age'"));
   CHECK_THROWS_WITH(like("sold,age,colour,age\nyes,1,red,2\n"), mentions("more columns 'age'"));
-  CHECK_THROWS_WITH(like("sold,colour,age\nYes,red,1\n"), mentions("line 2: the label 'Yes'"));
+  CHECK_THROWS_WITH(like("sold,colour,age\nyet,red,1\n"), mentions("line 2: the label 'yet'"));
   CHECK_THROWS_WITH(like("sold,colour,age\nno,red,old\n"),
                     mentions("line 2: the cell in column 3"));
   CHECK_THROWS_WITH(like("red,2\n", {.response = false}), mentions("no header"));
   CHECK(like("red,2\n", {.header = false, .response = false}).features == M{{0, 1, 2}});
 }
 
+TEST_CASE("A name or level may be spelled otherwise, unless that is ambiguous") {
+  const std::string shop = "Unit Price,Sold,Ünit,ID\n1,true,7,a\n2,false,8,b\n4,true,7,c\n";
+  const auto table =
+      parse_mixed_table(shop, {.target = "sold", .ignore = {"id"}, .categorical = {"UNIT"}});
+  CHECK(table.dense().feature_names == Names{"Unit Price", "Ünit=7", "Ünit=8"});
+  const auto other = parse_table_like("SOLD,ünit,unit.price\nTRUE,8.0,3\n", table.encoding);
+  CHECK(other.dense().features == M{{3, 0, 1}});
+  CHECK(other.response == Vector<double>{{1}});
+  CHECK_THROWS_WITH(
+      parse_table_like("Sold,Ünit,unit_price,UNIT PRICE\ntrue,7,1,2\n", table.encoding),
+      mentions("'Unit Price' may mean the column 'UNIT PRICE' or 'unit_price'"));
+
+  // Here case tells columns and levels apart.
+  const std::string cased = "Ab,AB,gene\n1,2,aa\n0,3,Aa\n";
+  CHECK_THROWS_WITH(parse_mixed_table(cased, {.target = "ab"}), mentions("'AB' or 'Ab'"));
+  const auto encoding = parse_mixed_table(cased, {.target = "Ab"}).encoding;
+  CHECK(parse_table_like("gene,ab\nAA,5\n", encoding, {.response = false}).cells ==
+        std::vector{5.0, -1.0});
+  CHECK_THROWS_WITH(parse_table_like("Ab,gene\n1,aa\n", encoding, {.response = false}),
+                    mentions("no column 'AB'"));
+}
+
 TEST_CASE("A single column, and names that are numbers, can be matched") {
   const auto one = parse_mixed_table("y,x\n1,2\n0,3\n").encoding;
-  CHECK(parse_table_like("x\n1,5\n2,5\n", one, {.response = false}).cells == std::vector{1.5, 2.5});
+  CHECK(parse_table_like("X\n1,5\n2,5\n", one, {.response = false}).cells == std::vector{1.5, 2.5});
   const auto years = parse_mixed_table("y,2019,2020\n1,2,3\n0,3,5\n", {.header = true}).encoding;
   CHECK(parse_table_like("2020,2019\n7,8\n", years, {.response = false}).cells ==
         std::vector{8.0, 7.0});

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "bilevel/data/spelling.hpp"
 #include "bilevel/data/table_cells.hpp"
 #include "bilevel/data/table_encoding.hpp"
 
@@ -40,41 +41,6 @@ inline std::optional<std::pair<std::string_view, std::string_view>> frame_of_num
     return std::nullopt;
   }
   return std::pair(word.substr(0, first), word.substr(end));
-}
-
-/// A word without what differs between two people's typing of it: case, accents, a final full stop,
-/// and the typographic forms of blanks, dashes, apostrophes and letters.
-inline std::string plain_spelling(std::string_view word) {
-  constexpr std::string_view unaccented = "aaaaaa?ceeeeiiii?nooooo??uuuuy??";  // From U+00C0.
-  std::string plain;
-  for (std::size_t k = 0; k < word.size(); ++k) {
-    const auto byte = [&](std::size_t ahead) -> unsigned {
-      return k + ahead < word.size() ? static_cast<unsigned char>(word[k + ahead]) : 0;
-    };
-    const auto next_is = [&](std::string_view form) { return word.substr(k).starts_with(form); };
-    unsigned c = byte(0);
-    if (c == 0xCC && byte(1) >= 0x80) {  // A combining accent.
-      ++k;
-      continue;
-    }
-    if (c == 0xC3 && byte(1) >= 0x80 && unaccented[byte(1) % 32] != '?') {
-      c = static_cast<unsigned char>(unaccented[byte(1) % 32]);
-      k += 1;
-    } else if (next_is("\xC2\xA0")) {
-      c = ' ';
-      k += 1;
-    } else if (next_is("\xE2\x80\x93") || next_is("\xE2\x80\x99")) {
-      c = byte(2) == 0x93 ? U'-' : U'\'';
-      k += 2;
-    } else if (next_is("\xEF\xBC") || next_is("\xEF\xBD")) {  // Full-width ASCII.
-      c = byte(2) - (byte(1) == 0xBC ? 0x60 : 0x20);
-      k += 2;
-    }
-    if (c == ' ' && (plain.empty() || plain.ends_with(' '))) continue;
-    plain += static_cast<char>(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
-  }
-  if (plain.ends_with('.') || plain.ends_with(' ')) plain.pop_back();
-  return plain;
 }
 
 /// The distinct cells of a column that has a word in it, and whether they make a category.

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "bilevel/data/column_finder.hpp"
 #include "bilevel/data/table_cells.hpp"
 #include "bilevel/data/table_header.hpp"
 
@@ -57,7 +58,7 @@ class OpenTable {
     return columns;
   }
 
-  /// The column that has this name, or else this number from 1.
+  /// By name, or number from 1.
   [[nodiscard]] std::size_t find(const std::string& column) const {
     return find_column(names_, width_, column, header());
   }
@@ -138,7 +139,7 @@ class OpenTable {
   /// Under a lone name, commas and blanks are part of the cells.
   static TableShape shape_with(const TextCursor& cursor, const std::vector<std::string>& known) {
     TableRows lines(cursor, no_delimiter);
-    const bool lone = known.size() == 1 && lines.next() && lines.cell(0) == known.front();
+    const bool lone = known.size() == 1 && lines.next() && holds_all(lines.cells(), known);
     return lone ? TableShape{} : find_shape(cursor);
   }
 

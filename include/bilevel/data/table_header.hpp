@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "bilevel/data/spelling.hpp"
 #include "bilevel/data/table_shape.hpp"
 #include "bilevel/data/text_file.hpp"
 
@@ -71,9 +71,11 @@ inline bool has_row_labels(const TableRows& header, std::size_t width) {
 
 inline bool holds_all(const std::vector<std::string_view>& cells,
                       const std::vector<std::string>& names) {
-  const std::set<std::string_view> held(cells.begin(), cells.end());
-  return !names.empty() &&
-         std::ranges::all_of(names, [&](const std::string& name) { return held.contains(name); });
+  if (names.empty()) return false;
+  std::set<std::string> held;
+  for (const std::string_view cell : cells) held.insert(plain_name(cell));
+  return std::ranges::all_of(names,
+                             [&](const auto& name) { return held.contains(plain_name(name)); });
 }
 
 /// Moves `rows` past the titles and the header, and returns the header's names, if any. A row that
@@ -114,38 +116,6 @@ inline std::vector<std::string> take_header(TableRows& rows, const TableShape& s
     rows = ahead;
   }
   return {};
-}
-
-/// Where the named columns stand. A name that is used twice means its columns in turn.
-inline std::vector<std::size_t> find_columns(const std::vector<std::string>& names,
-                                             const std::vector<std::string>& wanted,
-                                             const Place& header) {
-  std::multimap<std::string_view, std::size_t> unused;
-  for (std::size_t k = 0; k < names.size(); ++k) unused.emplace(names[k], k);
-  std::vector<std::size_t> columns;
-  for (const std::string& name : wanted) {
-    const auto found = unused.lower_bound(name);
-    if (found == unused.end() || found->first != name) {
-      header.fail("the header has no column ", excerpt(name));
-    }
-    columns.push_back(found->second);
-    unused.erase(found);
-  }
-  return columns;
-}
-
-/// The column that has this name, or else this number from 1.
-inline std::size_t find_column(const std::vector<std::string>& names, std::size_t width,
-                               const std::string& column, const Place& header) {
-  const auto named = std::ranges::count(names, column);
-  if (named > 1) header.fail("the header has ", named, " columns ", excerpt(column));
-  if (named == 1) return static_cast<std::size_t>(std::ranges::find(names, column) - names.begin());
-  const auto number = to_number<std::size_t>(column);
-  if (!number || *number < 1 || *number > width) {
-    header.fail(excerpt(column), " is neither a name in a header nor a column from 1 to ", width,
-                names.empty() ? "; if the first row names the columns, set the header option" : "");
-  }
-  return *number - 1;
 }
 
 }  // namespace bilevel::detail

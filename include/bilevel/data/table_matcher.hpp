@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -98,12 +99,12 @@ class TableMatcher {
       return names[column->position] == column->name;
     };
     if (names.size() == encoding_.width && std::ranges::all_of(wanted_, in_place)) return positions;
-    positions = find_columns(names, wanted_names(), file_.header());
-    std::map<std::string_view, Index> spare;
-    for (const std::string& name : names) ++spare[name];
-    for (const ColumnEncoding* column : wanted_) --spare[column->name];
+    positions = find_columns(names, wanted_names(), file_.header(),
+                             options_.response ? std::string_view() : encoding_.response.name);
+    std::multiset<std::string_view> spare(names.begin(), names.end());
+    for (const std::size_t k : positions) spare.erase(spare.find(names[k]));
     for (const ColumnEncoding* column : wanted_) {
-      if (spare[column->name] == 0) continue;
+      if (!spare.contains(column->name)) continue;
       file_.header().fail("the header has more columns ", excerpt(column->name),
                           " than are needed");
     }
@@ -137,12 +138,20 @@ class TableMatcher {
     return positions;
   }
 
-  /// -1 if there is none.
-  static double level_of(std::string_view cell, const ColumnEncoding& column) {
+  /// The level that the cell spells, or else respells; -1 if there is none.
+  double level_of(std::string_view cell, const ColumnEncoding& column) {
     const auto found = std::lower_bound(column.levels.begin(), column.levels.end(), cell);
-    return found != column.levels.end() && *found == cell
-               ? static_cast<double>(found - column.levels.begin())
-               : -1;
+    if (found != column.levels.end() && *found == cell) {
+      return static_cast<double>(found - column.levels.begin());
+    }
+    const auto [entry, fresh] = plain_levels_.try_emplace(column.position);
+    std::map<std::string, double>& plain = entry->second;
+    if (fresh) {
+      for (double k = 0; const std::string& level : column.levels) plain[plain_level(level)] = k++;
+      if (plain.size() < column.levels.size()) plain.clear();  // Here spelling tells levels apart.
+    }
+    const auto respelled = plain.find(plain_level(cell));
+    return respelled != plain.end() ? respelled->second : -1;
   }
 
   double read_response(std::size_t k) {
@@ -170,6 +179,7 @@ class TableMatcher {
   const MatchOptions& options_;
   std::vector<const ColumnEncoding*> wanted_;
   OpenTable<double> file_;
+  std::map<std::size_t, std::map<std::string, double>> plain_levels_;  ///< By position, on demand.
 };
 
 }  // namespace detail
