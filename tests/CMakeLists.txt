@@ -46,12 +46,17 @@ foreach(file IN LISTS files)
 endforeach()
 
 # programs/<name>_test.py drives the example <name> as a user would; its argument is the program.
+# So does programs/<name>_<part>_test.py.
 find_package(Python3 QUIET COMPONENTS Interpreter)
 file(GLOB files CONFIGURE_DEPENDS programs/*_test.py)
 foreach(file IN LISTS files)
   string(REGEX REPLACE ".*/(.*)_test.py" "\\1" name ${file})
-  if(TARGET ${name} AND Python3_FOUND)
-    add_test(NAME programs.${name} COMMAND Python3::Interpreter ${file} $<TARGET_FILE:${name}>)
+  set(program ${name})
+  if(NOT TARGET ${program})
+    string(REGEX REPLACE "_[^_]*$" "" program ${name})
+  endif()
+  if(TARGET ${program} AND Python3_FOUND)
+    add_test(NAME programs.${name} COMMAND Python3::Interpreter ${file} $<TARGET_FILE:${program}>)
   endif()
 endforeach()
 

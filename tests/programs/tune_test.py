@@ -1,35 +1,19 @@
-"""Drives the `tune` program as a user would, and recomputes what it reports."""
+"""Fits models with the `tune` program as a user would, and recomputes what it reports."""
 
-import csv
 import gzip
-import io
 import json
 import math
 import os
 import pty
-import random
 import re
-import resource
 import signal
 import statistics
 import subprocess
 import sys
-import tempfile
 import unittest
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
-PROGRAM = sys.argv[1]
-SAVED_MODELS = Path(__file__).parent / "saved_models"
-Row = tuple[float, list[float]]
-Report = dict[str, Any]
-
-
-def regression(count: int, seed: int, width: int = 6) -> list[Row]:
-    draw = random.Random(seed)
-    rows = [[round(draw.gauss(0, 1), 4) for _ in range(width)] for _ in range(count)]
-    return [(round(2 * a[0] - a[1] + 0.5 + draw.gauss(0, 0.5), 4), a) for a in rows]
+from tune_case import PROGRAM, Report, Row, TuneCase, as_csv, regression, score, shoppers, table
 
 
 def classification(count: int, seed: int, width: int = 6) -> list[Row]:
@@ -42,42 +26,9 @@ def libsvm(rows: list[Row]) -> str:
     )
 
 
-def table(rows: list[Row], order: str = "yabcdef") -> str:
-    named = [dict(zip("yabcdef", [y, *a], strict=True)) for y, a in rows]
-    lines = [",".join(order)] + [",".join(str(row[name]) for name in order) for row in named]
-    return "\n".join(lines) + "\n"
-
-
-def shoppers(count: int, seed: int, labels: tuple[str, str] = ("no", "yes")) -> list[list[str]]:
-    """A header, then rows with a text label, a category, numbers of two sizes and some gaps."""
-    draw = random.Random(seed)
-    rows = [["id", "town", "income", "rate", "buys"]]
-    for k in range(count):
-        town, income, rate = (
-            draw.choice(["Ayr", "Bath", "Hull, East"]),
-            draw.gauss(0, 1),
-            draw.random(),
-        )
-        buys = (town == "Ayr") + income - 2 * rate + 0.7 + draw.gauss(0, 0.3) > 0
-        earned = "NA" if k % 10 == 3 else f"{30000 + 9000 * income:.0f}"
-        rows.append([f"#{1000 + k}", town, earned, f"{rate / 100:.5f}", labels[buys]])
-    return rows
-
-
-def as_csv(rows: list[list[str]], delimiter: str = ",") -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerows(rows)
-    return text.getvalue()
-
-
 def fit_of(report: Report) -> Report:
     """Without what describes the file."""
     return {key: report[key] for key in report.keys() - {"response", "features", "table"}}
-
-
-def score(report: Report, features: list[float]) -> float:
-    pairs = zip(report["coefficients"], features, strict=False)
-    return float(report["intercept"] + sum(w * a for w, a in pairs))
 
 
 def mean_loss(report: Report, rows: list[Row], loss: Callable[[float, float], float]) -> float:
@@ -92,43 +43,10 @@ def wrong_label(label: float, decision: float) -> float:
     return float((label == 4) != (decision > 0))
 
 
-class TuneTest(unittest.TestCase):
-    def setUp(self) -> None:
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name)
-
-    def save(self, name: str, text: str) -> str:
-        (self.folder / name).write_bytes(text.encode())
-        return str(self.folder / name)
-
-    def tune(self, *arguments: str, code: int = 0) -> subprocess.CompletedProcess[str]:
-        run = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, check=False)
-        self.assertEqual(run.returncode, code, run.stderr)
-        return run
-
-    def report(self, *arguments: str) -> Report:
-        run = self.tune(*arguments, "--json")
-        self.assertEqual(run.stderr, "")
-        report: Report = json.loads(run.stdout)
-        self.assertGreater(report.pop("seconds"), 0)
-        return report
-
+class FittingTest(TuneCase):
     def holdout(self, model: str, parts: list[list[Row]], *options: str) -> Report:
         train, validation, test = (self.save(f"part{k}", libsvm(p)) for k, p in enumerate(parts))
         return self.report(model, train, "--validation", validation, "--test", test, *options)
-
-    def predictions(self, model: str, rows: str) -> list[dict[str, str]]:
-        return list(csv.DictReader(io.StringIO(self.tune("predict", model, rows).stdout)))
-
-    def fit_shoppers(self, rows: list[list[str]], *options: str, model: str = "svm") -> Report:
-        train = self.save("train.csv", as_csv(rows))
-        return self.report(model, train, "--target", "buys", "--ignore", "id", *options)
-
-    def assert_refused(self, cause: str, *arguments: str) -> None:
-        run = self.tune(*arguments, code=2)
-        self.assertIn(cause, run.stderr)
-        self.assertEqual(run.stdout, "")
 
     def test_svm_reports_its_models_errors(self) -> None:
         parts = [classification(150, seed) for seed in range(3)]
@@ -236,44 +154,6 @@ class TuneTest(unittest.TestCase):
             self.assertEqual(len(report["coefficients"]), 6)
             self.assertAlmostEqual(report["test_error"], mean_loss(report, rows, half_square))
 
-    def test_a_table_of_words_is_fitted_saved_and_applied(self) -> None:
-        train, new = shoppers(200, 0), shoppers(100, 1)
-        train[6][4] = ""
-        new[1][1] = "York"
-        model, test = self.save("model.json", "old"), self.save("test.csv", as_csv(new))
-        report = self.fit_shoppers(train, "--standardize", "--save", model, "--test", test)
-        towns = ["Ayr", "Bath", "Hull, East"]
-        self.assertEqual(
-            report["features"], [f"town={town}" for town in towns] + ["income", "rate"]
-        )
-        self.assertEqual((report["response"], report["classes"]), ("buys", ["no", "yes"]))
-        self.assertEqual(report["table"]["encoded"], [{"column": "town", "levels": 3}])
-        self.assertEqual(
-            report["table"]["train"],
-            {"rows": 199, "rows_left_out": 1, "filled": {"income": 20}, "unseen": {}},
-        )
-        self.assertEqual(report["table"]["test"]["unseen"], {"town": 1})
-        self.assertLess(report["test_error"], 0.2)
-
-        mean = statistics.mean(float(row[2]) for row in train[1:] if row[4] and row[2] != "NA")
-        unlabelled = self.save("new.txt", as_csv([row[3::-1] for row in new], " "))
-        predicted = self.predictions(model, unlabelled)
-        wrong = 0
-        for (_, town, income, rate, buys), line in zip(new[1:], predicted, strict=True):
-            numbers = [mean if income == "NA" else float(income), float(rate)]
-            expected = score(report, [float(town == level) for level in towns] + numbers)
-            self.assertAlmostEqual(float(line["score"]), expected)
-            self.assertEqual(line["prediction"], "yes" if expected > 0 else "no")
-            wrong += line["prediction"] != buys
-        self.assertAlmostEqual(report["test_error"], wrong / 100)
-        self.assertIn("1 in town (first 'York')", self.tune("predict", model, test).stderr)
-        self.assert_refused(
-            "no column 'rate'",
-            "predict",
-            model,
-            self.save("a.csv", as_csv([row[:3] for row in new])),
-        )
-
     def test_the_report_counts_repairs_and_disowns_an_optimistic_error(self) -> None:
         rows = shoppers(100, 0)
         rows[1][4] = "?"
@@ -308,79 +188,6 @@ class TuneTest(unittest.TestCase):
         )
         grouped = self.fit_shoppers(shoppers(120, 0, ("0", "1")), "--group-size", "1", model="sgl")
         self.assertEqual(len(grouped["hyperparameters"]["group_lambda"]), 3)
-
-    def test_labels_come_back_as_written_and_never_as_formulas(self) -> None:
-        model = str(self.folder / "model.json")
-        for labels, written in [
-            (("-1.0", "+1"), ("-1.0", "+1")),
-            (("=1+1", "@home"), ("'=1+1", "'@home")),
-            (("-", 'say "a;b", é'), ("-", 'say "a;b", é')),
-        ]:
-            self.fit_shoppers(shoppers(80, 0, labels), "--standardize", "--save", model)
-            lines = self.predictions(model, str(self.folder / "train.csv"))
-            self.assertEqual({line["prediction"] for line in lines}, set(written))
-        latin = self.folder / "latin.csv"
-        latin.write_bytes("y,x\nné,1\nné,2\noui,8\noui,9\n".encode("latin-1"))
-        self.report("svm", str(latin), "--folds", "2", "--save", model)
-        self.assertIn(
-            "né,".encode("latin-1"), subprocess.check_output([PROGRAM, "predict", model, latin])
-        )
-
-    def test_a_libsvm_model_predicts_rows_without_labels(self) -> None:
-        model = str(self.folder / "model.json")
-        self.report(
-            "svm",
-            self.save("a", "-1 1:1\n-1 1:2\n+1 1:8\n+1 1:9\n"),
-            "--folds",
-            "2",
-            "--save",
-            model,
-        )
-        lines = self.predictions(model, self.save("b", "1:9 2:5\n1:0\n"))
-        self.assertEqual([line["prediction"] for line in lines], ["+1", "-1"])
-
-    def test_models_of_format_1_still_open(self) -> None:
-        rows = self.save("new.csv", "age,colour\n2,red\nNA,blue\n4,\n1,pink\n")
-        output = self.tune("predict", str(SAVED_MODELS / "table_1.json"), rows).stdout
-        self.assertEqual(output, "prediction,score\nyes,1.5\nno,-0.5\nyes,2.5\nno,0\n")
-        run = self.tune("predict", str(SAVED_MODELS / "libsvm_1.json"), self.save("a", "0 0:1 1:2"))
-        self.assertEqual(run.stdout, "prediction\n0.25\n")
-
-    def test_a_damaged_or_newer_model_is_refused(self) -> None:
-        good = (SAVED_MODELS / "table_1.json").read_text()
-        rows = self.save("new.csv", "age,colour\n2,red\n")
-        for text, cause in [
-            (good[:200], "damaged"),
-            ("[1]", "not a model file"),
-            (good.replace('"format_version": 1', '"format_version": 2'), "version 2"),
-            (good.replace('"blue",', ""), "damaged"),
-            (good.replace('"blue"', '"yellow"'), "levels are out of order"),
-            (good.replace('"fill": 1.0', '"fill": 2.0'), "not the index of a level"),
-            (good.replace('"intercept": -0.5', '"intercept": null'), "intercept is not a number"),
-        ]:
-            self.assert_refused(cause, "predict", self.save("model.json", text), rows)
-        # Whatever one line is lost, the result is a refusal and no crash.
-        lines = good.splitlines()
-        for k in range(len(lines)):
-            damaged = self.save("model.json", "\n".join(lines[:k] + lines[k + 1 :]))
-            self.assert_refused("model.json", "predict", damaged, rows)
-
-    def test_a_model_is_saved_whole_or_not_at_all(self) -> None:
-        train, model = self.save("a.csv", table(regression(30, 0))), self.save("model.json", "old")
-        run = subprocess.run(
-            [PROGRAM, "lasso", train, "--save", model],
-            capture_output=True,
-            check=False,
-            restore_signals=False,  # Python ignores SIGXFSZ, so the write fails as on a full disk.
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
-        )
-        self.assertEqual((run.returncode, Path(model).read_text()), (1, "old"))
-        self.assertEqual(sorted(os.listdir(self.folder)), ["a.csv", "model.json"])
-        self.assert_refused("is an input", "lasso", train, "--save", train)
-        self.assert_refused(
-            "cannot be written", "lasso", train, "--save", f"{self.folder}/no/model"
-        )
-        self.assert_refused("not a regular file", "lasso", train, "--save", str(self.folder))
 
     def test_bad_tables_name_their_cause(self) -> None:
         rows = shoppers(50, 0)
