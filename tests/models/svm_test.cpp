@@ -71,6 +71,22 @@ TEST_CASE("select_svm keeps the informative features, and predicts new rows in t
   CHECK((model.predict(test.features).array() == test.response.array()).count() > 480);
 }
 
+TEST_CASE("On new rows, capped bounds beat the free ones that validate better") {
+  double capped_error = 0, free_error = 0;
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    auto data = sample(3200, 12, seed);
+    data.features.colwise() += data.response / 4;  // Every feature tells a little.
+    const auto train = take_rows(data, row_range(0, 200)),
+               test = take_rows(data, row_range(200, 3000));
+    const auto capped = select_svm(train.features, train.response);
+    const auto free = select_svm(train.features, train.response, {.min_rows_per_feature = 0});
+    CHECK(capped.validation_error <= capped.plain_validation_error);
+    capped_error += capped.test_error(test.features, test.response);
+    free_error += free.test_error(test.features, test.response);
+  }
+  CHECK(capped_error < free_error);
+}
+
 TEST_CASE("select_svm does not depend on the features' unit, origin, storage or scalar") {
   const auto data = sample();
   const auto model = select_svm(data.features, data.response);

@@ -44,9 +44,10 @@ TEST_CASE("Each model records its stages, and a stop or the time limit ends any 
   const auto row = GENERATE(table<std::string, Names>(
       {{"lasso", {"path scan", "iP-DCA", "per-feature iP-DCA", "final fit"}},
        {"sgl", {"path scan", "mixture scan", "iP-DCA", "final fit"}},
-       {"svm", {"lambda scan", "iP-DCA", "final fit"}},
+       {"svm", {"lambda scan", "cap scan", "iP-DCA", "final fit"}},
        {"wide svm",
-        {"lambda scan", "fine scan", "screening", "screened scan", "iP-DCA", "final fit"}},
+        {"lambda scan", "fine scan", "screening", "screened scan", "screened cap scan", "iP-DCA",
+         "final fit"}},
        {"clean", {"weight scan", "flip rate", "L-BFGS", "final fit"}}}));
   const std::string& name = std::get<0>(row);
   const Names& stages = std::get<1>(row);
@@ -54,10 +55,13 @@ TEST_CASE("Each model records its stages, and a stop or the time limit ends any 
   Names seen;
   std::string moved_last;
   Vector<double> x;
+  double error = 0;
   const auto model = run(name, [&](const Progress<>& at) {
     seen.emplace_back(at.stage);
-    if (x.size() == 0 || x != at.x) moved_last = at.stage;
+    // An SVM's idle bounds shrink after its scans, and that changes no fit.
+    if (x.size() == 0 || (x != at.x && error != at.upper_value)) moved_last = at.stage;
     x = at.x;
+    error = at.upper_value;
   });
   REQUIRE(model.converged());
   REQUIRE(names_of(model) == stages);

@@ -24,13 +24,15 @@ class BoundSearch {
         support_(data_.rows_per_feature() / model_sizes::rows_for_full_search),
         plain_(search.best) {}
 
-  Status run(T least_mu, T tolerance) {
+  /// The bounds start at `caps` and stay below them, unless it is empty.
+  Status run(T least_mu, const Vector<T>& caps, T tolerance) {
     if (is_minimal(plain_.error)) return Status::Converged;
-    const Vector<T> x = first_x();
+    Vector<T> x = first_x();
     Vector<T> least = Vector<T>::Zero(n_ + 1);
     least[0] = least_mu;
     Vector<T> largest(n_ + 1);
     largest << x[0], search_.loosest;
+    if (caps.size() > 0) x.tail(n_) = largest.tail(n_) = caps;
     Vector<T> y = plain_.y;
     for (Index t = 0; t < data_.folds(); ++t) {
       auto w = y.segment(t * (n_ + 1), n_);

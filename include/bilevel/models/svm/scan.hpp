@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "bilevel/models/svm/bound_caps.hpp"
 #include "bilevel/models/svm/search.hpp"
 
 namespace bilevel::detail {
@@ -16,8 +17,10 @@ namespace bilevel::detail {
 template <Real T>
 class LambdaScan {
  public:
-  explicit LambdaScan(SvmSearch<T>& search)
+  /// Every fit is offered to `caps`, unless that is null.
+  LambdaScan(SvmSearch<T>& search, BoundCaps<T>* caps)
       : search_(search),
+        caps_(caps),
         data_(search.data),
         rows_(data_.training_rows() / static_cast<T>(data_.folds())),
         frugal_(search.frugal()),
@@ -58,6 +61,16 @@ class LambdaScan {
         if (const auto end = search_.tuning.iterated()) return end;
         if (best_ != centre) break;
       }
+    }
+    return std::nullopt;
+  }
+
+  /// Goes on to the half powers around the fit that gives the caps.
+  std::optional<Status> refine_caps() {
+    const T centre = caps_->power();
+    for (const T side : {T(-0.5), T(0.5)}) {
+      try_power(centre + side);
+      if (const auto end = search_.tuning.iterated()) return end;
     }
     return std::nullopt;
   }
@@ -104,6 +117,7 @@ class LambdaScan {
     ModelFit<T> tried = search_.refit(x, search_.rough());
     errors_[power] = tried.error;
     labels_[power] = search_.label(tried.y);
+    if (caps_ != nullptr && tried.solved) caps_->offer(power, tried.y);
     return tried;
   }
 
@@ -144,6 +158,7 @@ class LambdaScan {
   }
 
   SvmSearch<T>& search_;
+  BoundCaps<T>* caps_;
   const SvmFolds<T>& data_;
   T rows_;  ///< That an average fold trains on.
   bool frugal_;

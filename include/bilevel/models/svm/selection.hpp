@@ -83,6 +83,11 @@ class SvmSelection {
             (data_.rows_per_feature() >= enough || options_.w_max < infinity<T>));
   }
 
+  /// A caller who asks for bounds gets those with the least validation error.
+  [[nodiscard]] bool caps_bounds() const {
+    return tunes_bounds() && options_.min_rows_per_feature > 0 && options_.w_max == infinity<T>;
+  }
+
   [[nodiscard]] bool screens() const {
     return !whole_ && !tunes_bounds() && !has_too_few_rows() &&
            data_.rows_per_feature() < model_sizes::rows_without_screening;
@@ -98,7 +103,8 @@ class SvmSelection {
       x.resize(w_bar.size() + 1);
       x << lambda, w_bar.template cast<Work>();
     };
-    LambdaScan<Work> scan(search_);
+    BoundCaps<Work> caps(search_);
+    LambdaScan<Work> scan(search_, caps_bounds() ? &caps : nullptr);
     // Screening has judged its features at this lambda, and they would bias a new scan.
     const bool keeps_lambda = whole_ && search_.frugal();
     tuning_.search(whole_ ? "screened scan" : "lambda scan", [&] {
@@ -107,12 +113,16 @@ class SvmSelection {
                  : scan.try_powers();
     });
     if (!search_.best.solved) return;
+    if (caps_bounds()) {
+      tuning_.search(whole_ ? "screened cap scan" : "cap scan", [&] { return scan.refine_caps(); });
+    }
     search_.tighten_loosest();
     if (tunes_bounds()) {
       // After screening, the bounds have little left to gain.
       const Work tolerance = (whole_ ? 30 : 1) * Work(options_.tolerance);
-      tuning_.search("iP-DCA",
-                     [&] { return bounds_.emplace(search_).run(scan.least_mu(), tolerance); });
+      tuning_.search("iP-DCA", [&] {
+        return bounds_.emplace(search_).run(scan.least_mu(), caps.bounds(), tolerance);
+      });
     } else if (!keeps_lambda) {
       tuning_.search(whole_ ? "screened fine scan" : "fine scan", [&] { return scan.refine(); });
     }
