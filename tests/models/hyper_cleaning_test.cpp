@@ -117,6 +117,11 @@ void check_one_sided(const SparseDataset<>& data, Index train, std::uint64_t dra
 TEST_CASE("Under one-sided flips, cleaning beats a fit on the checked rows") {
   check_one_sided(
       generate_sparse_classification({.rows = 2000, .informative = 20, .noise = 0.7}, 1), 400, 6);
+
+  // Correlated features, whose classes the checked rows already separate well.
+  auto data = generate_classification({.rows = 2000, .features = 30, .informative = 30});
+  data.features.colwise() += 0.15 * data.response + Random(1).normal_vector(2000);
+  check_one_sided({data.features.sparseView(), data.response}, 250, 6);
 }
 
 TEST_CASE("Cleaning tells one-sided flips from even ones, also in unbalanced classes") {
@@ -153,6 +158,7 @@ TEST_CASE("Cleaning's gradients match finite differences") {
   detail::CleaningProgram<double> program(store, data.response, splits, 1);
   program.prior = {.spread = 0.5,
                    .slopes = {2, 0.5},
+                   .lean = 0.6,
                    .class_freedom = 0.7,
                    .anchor = 0.3,
                    .level = 1,
@@ -238,7 +244,7 @@ TEST_CASE("A stop or a limit returns a refit model, and steps do not allocate") 
   };
   const auto stopped = clean(task, {.callbacks = {stop}});
   CHECK(stopped.status == Status::Stopped);
-  CHECK(stopped.validation_error == Approx(last_seen));
+  CHECK(stopped.validation_error == Approx(last_seen).epsilon(1e-3));
   CHECK(allocations.front() == allocations.back());
   check_refit(stopped, task);
   const auto late = clean(task, {.time_limit = 0});
@@ -299,7 +305,7 @@ DATA_TEST_CASE("Cleaning finds 40% flipped labels in public data") {
 }
 
 DATA_TEST_CASE("Under one-sided flips in public data, cleaning beats a fit on the checked rows") {
-  for (const char* name : {"diabetes_scale", "breast-cancer_scale"}) {
+  for (const char* name : {"diabetes_scale", "breast-cancer_scale", "australian_scale"}) {
     check_one_sided(read_libsvm((testing::data_folder() / name).string()), 350, 40);
   }
   const auto mushrooms = read_libsvm((testing::data_folder() / "mushrooms").string());

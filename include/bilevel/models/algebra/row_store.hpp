@@ -86,6 +86,9 @@ class RowStore {
   /// is not narrow. Infinite if no feature varies.
   [[nodiscard]] T narrowest() const { return narrowest_; }
 
+  /// A row's entry for the intercept, if there is one.
+  [[nodiscard]] T sign(Index row) const { return values_[starts_[row + 1] - 1]; }
+
   /// Calls visit(column, value) on the stored entries of a row, in order.
   template <class Visit>
   void for_each(Index row, const Visit& visit) const {

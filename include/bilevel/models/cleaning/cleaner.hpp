@@ -63,12 +63,13 @@ class Cleaner {
 
   /// The best weights are the last that lowered the objective, whose prior the error leaves out.
   Status descend() {
+    const Wide level = std::min(best_.x[0], program_.prior.level + 1);
     // c f is then a few hundred times F, whatever the features' scale.
-    const Wide penalty = 300 / (std::exp(best_.x[0]) * static_cast<Wide>(best_.x.size()));
+    const Wide penalty = 300 / (std::exp(level) * static_cast<Wide>(best_.x.size()));
     BicGaffa solver(Problem(CleaningUpper<Wide>{&program_}, CleaningLower<Wide>{&program_}), {},
                     CleaningStep<Wide>(program_, penalty, options_.tolerance),
                     RulePenalty{penalty});
-    solver.start(best_.x, best_.y);
+    solver.start(Vector<Wide>::Constant(best_.x.size(), level), best_.y);
     const auto& at = solver.rule().accepted();
     const auto keep = [&] { tuning_.keep(at.x, at.theta, validation_loss(at.theta)); };
     std::optional<Status> end = tuning_.interruption();

@@ -17,7 +17,7 @@ struct CleaningOptions {
   T tolerance = T(1e-2);
   Index max_iterations = 200;
   double time_limit = infinity<double>;  ///< In seconds.
-  /// They see the best weights so far: their logarithms as x, and their validation loss.
+  /// They see the best weights so far: their logarithms as x, and about their validation loss.
   Callbacks<T> callbacks{};
   Index folds = 5;  ///< This and the next three matter only without a validation set.
   bool shuffle = true;

@@ -29,6 +29,7 @@ struct WeightPrior {
   /// no few rows can take over the fit.
   T spread = 0;
   std::array<T, 2> slopes{};  ///< For the rows labelled negative, and positive.
+  T lean = 0;                 ///< How much more d counts a row that is labelled positive.
   /// The part of each class's own mean that is also taken from d. At 1 a whole class can be
   /// weighted up at no cost.
   T class_freedom = 0;
@@ -118,7 +119,7 @@ class CleaningProgram {
 
   void lower_gradient_y(ConstRef<T> x, ConstRef<T> y, Ref<T> dy) {
     sum_over_splits(x, [&](WeightedSvm<T>& svm, Index t) {
-      svm.gradient(part(y, t), part(dy, t));
+      part(dy, t) = svm.gradient(part(y, t));
       return T(0);
     });
   }
@@ -130,12 +131,17 @@ class CleaningProgram {
     for (Index k = 0; k < x_size(); ++k) dx[k] = by_row_[row(k)];
   }
 
-  /// A Newton step for each split; see WeightedSvm.
-  T newton_step(ConstRef<T> x, Ref<T> y, ConstRef<T> total_gradient, T enough) {
-    return sum_over_splits(x, [&](WeightedSvm<T>& svm, Index t) {
-      return svm.newton_step(part(y, t), part(total_gradient, t),
-                             enough / static_cast<T>(split_count()));
+  /// Minimises f + tilt . y from y, to a decrement of `enough`; see WeightedSvm.
+  void solve_tilted(ConstRef<T> x, Ref<T> y, ConstRef<T> tilt, T enough) {
+    sum_over_splits(x, [&](WeightedSvm<T>& svm, Index t) {
+      svm.minimise(part(y, t), part(tilt, t), enough / static_cast<T>(split_count()));
+      return T(0);
     });
+  }
+
+  T decrement(ConstRef<T> x, ConstRef<T> gradient) {
+    return sum_over_splits(
+        x, [&](WeightedSvm<T>& svm, Index t) { return svm.decrement(part(gradient, t)); });
   }
 
   /// Solves the lower level from y, to this relative accuracy in value.
@@ -195,7 +201,8 @@ class CleaningProgram {
     for (Index k = 0; k < x_size(); ++k) misfit[k] = store_.dot(row(k), mean_model_.data());
     // With m the margin: the loss is log(1 + e^-|m|) - min{m, 0}, and its slope e^-loss - 1.
     pull = (1 + (-misfit.abs()).exp()).log() - misfit.min(T(0));
-    for (Index k = 0; k < x_size(); ++k) misfit[k] = x[k] + slope(k) * pull[k];
+    for (Index k = 0; k < x_size(); ++k)
+      misfit[k] = x[k] + slope(k) * pull[k] + prior.lean * signs_[k] / 2;
     pull = 1 - (-pull).exp();
     centre(misfit_);
     const auto below = misfit.min(T(0));

@@ -12,19 +12,20 @@
 
 namespace bilevel::detail {
 
-/// The relative accuracy of fits that only guide the search.
-inline constexpr double rough_fit = 1e-4;
+/// The log weight at which a row's weight times its squared norm is about 1.
+template <Real T>
+T usual_level(const RowStore<T>& store) {
+  return store.narrowest() < infinity<T> ? -2 * std::log(store.spread().stableNorm()) : 0;
+}
 
 /// Keeps the common log weight with the least validation loss, on a grid that starts from the
 /// features' scale.
 template <Real T>
 std::optional<Status> scan_common_level(CleaningProgram<T>& program, const RowStore<T>& store,
                                         T validation_rows, Tuning<T>& tuning) {
-  const bool varies = store.narrowest() < infinity<T>;
-  // At the usual level, a row's weight times its squared norm is about 1.
-  const T usual = varies ? -2 * std::log(store.spread().stableNorm()) : 0;
+  const T usual = usual_level(store);
   if (!(std::abs(usual) < 650)) return Status::NotFinite;  // The weights would overflow.
-  const T finest = varies ? -2 * std::log(store.narrowest()) : 0;
+  const T finest = store.narrowest() < infinity<T> ? -2 * std::log(store.narrowest()) : 0;
   const T last = std::min(std::max(usual + 4, finest - 2), usual + 40);
 
   // From here on all features take part, and a higher level seldom helps after one that did not.
@@ -37,7 +38,7 @@ std::optional<Status> scan_common_level(CleaningProgram<T>& program, const RowSt
   for (int offset = -4; usual + static_cast<T>(offset) <= last; offset += 2) {
     const T level = usual + static_cast<T>(offset);
     x.setConstant(level);
-    if (!program.solve_lower(x, fit, T(rough_fit))) break;
+    if (!program.solve_lower(x, fit, T(1e-3))) break;
     // The loss flattens as the weights grow; a level far from the usual one has to earn its place.
     const T loss = program.validation_loss(fit, unused);
     const T score = loss + static_cast<T>(std::abs(offset)) / (4 * validation_rows);
@@ -58,7 +59,7 @@ template <Real T>
 Flips<T> estimate_flips(const RowStore<T>& store, const Vector<T>& signs, const Split& split,
                         Tuning<T>& tuning) {
   constexpr std::size_t folds = 5;
-  Vector<T> fit = tuning.best().y;
+  Vector<T> fit(store.columns());
   const Index train = std::ssize(split.train);
   const Index validation = std::ssize(split.validation);
   std::vector<Index> rows = split.train;
@@ -75,7 +76,8 @@ Flips<T> estimate_flips(const RowStore<T>& store, const Vector<T>& signs, const 
     Vector<T> kept = weights;
     for (std::size_t k = fold; k < rows.size(); k += folds) kept[rows[k]] = 0;
     svm.set_weights(kept);
-    svm.minimise(fit, T(rough_fit));
+    fit.setZero();  // From any other fit, a rough one would keep a trace of the held-out labels.
+    svm.minimise(fit, T(3e-2));
     if (tuning.fitted()) return {not_a_number<T>};
     fit.tail(1).setZero();  // The folds' intercepts would only add noise.
     for (std::size_t k = fold; k < rows.size(); k += folds) {
@@ -103,10 +105,11 @@ WeightPrior<T> choose_prior(const RowStore<T>& store, Index training_rows, T val
   // Never 0, so that the weights rank the rows even where no label seems wrong.
   constexpr T least_slope = T(0.1);
   const T slope = std::clamp(8 * flips.rate, least_slope, T(2));
+  const T severity = std::min(4 * flips.rate, T(1));
   WeightPrior<T> prior{
       .spread = unit * signal * signal * static_cast<T>(training_rows),
       .slopes = {slope, slope},
-      .class_freedom = std::min(4 * flips.rate, T(1)),
+      .class_freedom = severity,
       .anchor = unit,
       .level = level,
       // As for scores with a standard deviation of up to 2, however many features share it.
@@ -114,12 +117,18 @@ WeightPrior<T> choose_prior(const RowStore<T>& store, Index training_rows, T val
       .ridge = unit * (8 + std::min(features, 3 * validation_rows) / 4),
       .wall = 1 / validation_rows};
   if (flips.towards == 0 || strength == 0) return prior;
-  // Only one label is in doubt. Its rows lose weight as they misfit, which also gives the other
-  // class back its share, and the validation rows settle the threshold.
+  // Only one label is in doubt. Its rows lose weight as they misfit, and the other class gets back
+  // its share. The noisy rows now mislead as a body, so the validation rows get more say, and a
+  // lower level keeps the SVM from following their noise. The scan's level is biased by the flips.
   prior.slopes = {least_slope, least_slope};
-  prior.slopes[flips.towards > 0 ? 1 : 0] = std::clamp(10 * flips.rate, least_slope, T(2.5));
+  prior.slopes[flips.towards > 0 ? 1 : 0] = std::max(T(1.25) * severity, least_slope);
+  prior.lean = T(0.6) * severity * static_cast<T>(flips.towards);
   prior.class_freedom = 0;
-  prior.gain = T(2.5);
+  prior.gain = T(3.3);
+  prior.spread *= std::pow(T(0.2), severity);
+  prior.ridge /= 2;
+  prior.anchor *= T(1.5);
+  prior.level -= severity * (T(4.5) + std::clamp(level - usual_level(store), T(-2), T(2)));
   return prior;
 }
 

@@ -29,6 +29,9 @@ struct RulePenalty {
 /// take Newton steps until they minimise f and F / c + f. The loop's direction in x is then the
 /// gradient of phi(x) / c, where phi(x) = min over y of F + c G. Unlike F at the lower level's
 /// solution, phi has no kink where a row crosses the margin, so x can take quasi-Newton steps.
+///
+/// c would magnify any difference between the errors of y and theta. So theta gets the same error:
+/// it minimises f less the linear term for which y is exact. Then y may be rough.
 template <Real T>
 class CleaningStep {
  public:
@@ -52,19 +55,16 @@ class CleaningStep {
     s.penalty = first_penalty_;
     accepted_ = {s.x(), s.y(), Vector<T>::Zero(o.nx)};
     for (Vector<T>* v : {&step_, &change_}) v->resize(o.nx);
-    for (Vector<T>* v : {&upper_gradient_, &gradient_, &lag_}) v->setZero(o.ny);
+    for (Vector<T>* v : {&upper_gradient_, &residual_, &tilt_, &lag_}) v->setZero(o.ny);
     memory_.resize(o.nx);
     length_ = static_cast<T>(o.nx);
-    accuracy_ = T(1e5) * finest_;
+    accuracy_ = T(1e7) * finest_;
     follow_x(o, s);
   }
 
-  void move_theta(GaffaState<T>& s, Ref<T> gradient) {
-    const T enough = accuracy_ / s.penalty;
-    for (int k = 0; k < WeightedSvm<T>::most_newton_steps; ++k) {
-      if (!(program_->newton_step(s.x(), s.theta, gradient, enough) > enough)) break;
-      program_->lower_gradient_y(s.x(), s.theta, gradient);
-    }
+  void move_theta(GaffaState<T>& s, Ref<T> /*gradient*/) {
+    tilt_ = -residual_;
+    program_->solve_tilted(s.x(), s.theta, tilt_, accuracy_ / s.penalty);
     lower_at_theta_ = program_->lower_value(s.x(), s.theta);
   }
 
@@ -148,25 +148,20 @@ class CleaningStep {
   }
 
   bool settle_y(const Oracle<T>& o, GaffaState<T>& s) {
-    const T enough = accuracy_ / s.penalty;
-    // F's gradient hardly changes beside c times f's, so each round holds it fixed.
-    for (int round = 0; round < 20; ++round) {
-      const T first = step_y(o, s, enough);
-      T decrement = first;
-      for (int k = 0; k < WeightedSvm<T>::most_newton_steps; ++k) {
-        if (!(decrement > std::max(enough, first / 100))) break;
-        decrement = step_y(o, s, enough);
-      }
+    // Its error counts by F's curvature, which is hundreds of times less than c times f's.
+    const T enough = 100 * accuracy_ / s.penalty;
+    // So each round holds F's gradient fixed, and should leave far less to the next.
+    for (T last = infinity<T>;;) {
+      tilt_ = upper_gradient_ / s.penalty;
+      program_->solve_tilted(s.x(), o.y(s.point), tilt_, enough);
       upper_ = program_->upper(s.x(), s.y(), change_, upper_gradient_);
-      if (round > 0 && first <= enough) return true;
+      program_->lower_gradient_y(s.x(), s.y(), residual_);
+      residual_ += upper_gradient_ / s.penalty;
+      const T left = program_->decrement(s.x(), residual_);
+      if (left <= 2 * enough) return true;
+      if (!(left < T(0.7) * last)) return false;
+      last = left;
     }
-    return false;
-  }
-
-  T step_y(const Oracle<T>& o, GaffaState<T>& s, T enough) {
-    program_->lower_gradient_y(s.x(), s.y(), gradient_);
-    gradient_ += upper_gradient_ / s.penalty;
-    return program_->newton_step(s.x(), o.y(s.point), gradient_, enough);
   }
 
   CleaningProgram<T>* program_;
@@ -176,7 +171,7 @@ class CleaningStep {
   T first_value_ = 0;
   Accepted accepted_;
   LbfgsMemory<T> memory_;
-  Vector<T> step_, change_, upper_gradient_, gradient_, lag_;
+  Vector<T> step_, change_, upper_gradient_, residual_, tilt_, lag_;
   T length_ = 1, first_slope_ = 1, upper_ = 0, lower_at_y_ = 0, lower_at_theta_ = 0;
   int rejections_ = 0;
 };

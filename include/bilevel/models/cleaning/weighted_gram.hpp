@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "bilevel/algebra/conjugate_gradients.hpp"
@@ -12,8 +13,9 @@ namespace bilevel::detail {
 /// Solves with H = diag(1, ..., 1, 0) + sum_j c_j a_j a_j', whose weights c all change a little
 /// from one solve to the next.
 ///
-/// It runs conjugate gradients, at first with a diagonal preconditioner. Whenever they have cost as
-/// much as a factorisation, it factors H, and preconditions with that until it is too old in turn.
+/// It runs conjugate gradients, preconditioned at first by the diagonal that H has for centred
+/// features. Whenever a factorisation would have saved its cost, it factors H, and preconditions
+/// with that until it is too old in turn.
 template <Real T>
 class WeightedGram {
  public:
@@ -23,39 +25,31 @@ class WeightedGram {
         rows_(rows),
         factor_(store, rows),
         weights_(std::ssize(rows)),
+        measured_weights_(Vector<T>::Zero(std::ssize(rows))),
         ridge_(Vector<T>::Ones(store.columns())),
         diagonal_(store.columns()),
+        mean_(store.columns()),
         right_(store.columns()) {}
 
   /// c, in the order of the rows. Call prepare() after a change.
   Vector<T>& weights() { return weights_; }
 
-  /// `typical` is the size of a weight. With `rescaled`, more has changed than which are zero.
-  void prepare(T typical, bool rescaled) {
-    const Index n = store_.columns() - 1;
+  /// `typical` is the size of a weight.
+  void prepare(T typical) {
     // The intercept has no curvature of its own. This much shapes the step, but not the minimiser.
-    ridge_[n] = T(1e-8) * typical;
+    ridge_[features()] = T(1e-8) * typical;
     const T count = std::max(static_cast<T>((weights_.array() > 0).count()), T(1));
-    const auto columns = static_cast<T>(n + 1);
-    price_ = price_of_factoring(count, columns);
-    if (factored_ || !rescaled) return;
-
-    diagonal_.setZero();
-    for (Index k = 0; k < weights_.size(); ++k) {
-      const T weight = weights_[k];
-      if (weight > 0)
-        store_.for_each(rows_[k], [&](Index i, T a) { diagonal_[i] += weight * a * a; });
-    }
-    // With few rows most eigenvalues are 1, and the full diagonal would spread them.
-    diagonal_.head(n) *= std::min(count / (2 * columns), T(1));
-    diagonal_ = (diagonal_ + ridge_).cwiseInverse();
+    estimate_prices(count);
+    const T change = (weights_ - measured_weights_).template lpNorm<1>();
+    if (!factored_ && !(change < measured_weights_.sum() / 2)) measure_columns(count);
   }
 
   /// Overwrites v with about H^-1 v. An error in v' H^-1 v below `negligible` will do.
   /// NaN if it cannot take a step.
   void solve(Ref<T> v, T negligible) {
     right_ = v;
-    if (spent_ >= price_) refactor();
+    // A first factor that costs no more than a solve is not worth waiting for.
+    if (spent_ >= price_ || (!factored_ && price_ <= 3)) refactor();
     bool ended = iterate(v, negligible);
     if (!ended && price_ < infinity<T>) {
       refactor();
@@ -65,16 +59,61 @@ class WeightedGram {
     if (!ended && v.isZero(0)) v.setConstant(not_a_number<T>);
   }
 
+  /// About v' H^-1 v, from the preconditioner and by how much it fell short in the last solve.
+  T energy(ConstRef<T> v) {
+    precondition(v, right_);
+    return shortfall_ * v.dot(right_);
+  }
+
  private:
-  /// With so many weighted rows, in products with H. GramSystem factors the smaller side.
-  [[nodiscard]] T price_of_factoring(T rows, T columns) const {
+  [[nodiscard]] Index features() const { return store_.columns() - 1; }
+
+  /// With so many weighted rows. GramSystem factors the smaller side.
+  void estimate_prices(T rows) {
+    const auto columns = static_cast<T>(store_.columns());
     const bool by_rows = GramSystem<T>::prefers_rows(rows, columns);
     const T size = by_rows ? rows : columns;
-    if (size > model_sizes::factored_cleaning) return infinity<T>;
     const T per_row = static_cast<T>(store_.entries()) / static_cast<T>(store_.rows());
+    const T product = 2 * rows * (per_row + 8) + 4 * columns;
     const T filling = rows * per_row * (by_rows ? rows : per_row) / 2;
     const T cholesky = size * size * size / (store_.dense() ? 12 : 60);
-    return (filling + cholesky) / (2 * rows * (per_row + 8) + 4 * columns);
+    price_ = size > model_sizes::factored_cleaning ? infinity<T> : (filling + cholesky) / product;
+    step_price_ = (by_rows ? 2 : 1) + size * size / (store_.dense() ? 1 : 2) / product;
+  }
+
+  /// Sparse features are stored uncentred, and their common direction would double the steps.
+  void measure_columns(T count) {
+    const Index n = features();
+    measured_weights_ = weights_;
+    diagonal_.setZero();
+    mean_.setZero();
+    for (Index k = 0; k < weights_.size(); ++k) {
+      const T weight = weights_[k];
+      if (weight == 0) continue;
+      const T sign = store_.sign(rows_[k]);
+      store_.for_each(rows_[k], [&](Index i, T a) {
+        diagonal_[i] += weight * a * a;
+        mean_[i] += weight * sign * a;
+      });
+    }
+    const T total = diagonal_[n] + ridge_[n];
+    // With few rows most eigenvalues are 1, and the full diagonal would spread them.
+    const T share = std::sqrt(std::min(count / static_cast<T>(2 * n + 2), T(1)));
+    for (Index i = 0; i < n; ++i) {
+      mean_[i] /= total;
+      diagonal_[i] = 1 / (1 + share * std::max(diagonal_[i] - total * mean_[i] * mean_[i], T(0)));
+    }
+    diagonal_[n] = 1 / total;
+  }
+
+  void precondition(ConstRef<T> in, Ref<T> out) {
+    if (factored_) {
+      out = in;
+      return factor_.solve(out);
+    }
+    const Index n = features();
+    out.head(n) = diagonal_.head(n).cwiseProduct(in.head(n) - in[n] * mean_.head(n));
+    out[n] = diagonal_[n] * in[n] - mean_.head(n).dot(out.head(n));
   }
 
   void refactor() {
@@ -86,8 +125,9 @@ class WeightedGram {
 
   /// False if it gave up.
   bool iterate(Ref<T> v, T negligible) {
-    const T patience = price_ + 3;
+    const T patience = price_ + 3 * step_price_;
     T steps = 0;
+    T first = 0;
     const bool ended = gradients_.solve(
         MatrixRef<T>(Eigen::Map<Matrix<T>>(v.data(), v.size(), 1)),
         [&](MatrixRef<T> in, MatrixRef<T> out) {
@@ -99,18 +139,16 @@ class WeightedGram {
           }
         },
         [&](MatrixRef<T> in, MatrixRef<T> out) {
-          if (factored_) {
-            out = in;
-            factor_.solve(out.col(0));
-          } else {
-            out.col(0) = diagonal_.cwiseProduct(in.col(0));
-          }
+          precondition(in.col(0), out.col(0));
+          if (steps == 0) first = in.col(0).dot(out.col(0));
         },
         [&](MatrixRef<T> /*residual*/, T reduction, T energy) {
-          const bool pointless = steps > 0 && 10 * reduction * energy <= negligible;
+          shortfall_ = std::max(energy / first, T(1));
+          const bool pointless = steps > 0 && 2 * reduction * first * shortfall_ <= negligible;
           return reduction <= T(1e-2) || pointless || steps > patience;
         });
-    spent_ += std::max(steps - (factored_ ? 2 : 0), T(0));  // A fresh factor would take steps too.
+    // A fresh factor would take steps too.
+    spent_ += std::max(steps * (factored_ ? step_price_ : 1) - 2 * step_price_, T(0));
     return ended && steps <= patience;
   }
 
@@ -118,8 +156,12 @@ class WeightedGram {
   std::vector<Index> rows_;
   GramSystem<T> factor_;
   ConjugateGradients<T> gradients_;
-  Vector<T> weights_, ridge_, diagonal_, right_;
-  T price_ = 0, spent_ = 0;  ///< Of a factorisation, and since the last one, in products with H.
+  Vector<T> weights_, measured_weights_, ridge_;
+  Vector<T> diagonal_, mean_;  ///< At `measured_weights_`; the first is inverted.
+  Vector<T> right_;
+  /// In products with H: a factorisation, a step with it, and what it would have saved so far.
+  T price_ = 0, step_price_ = 1, spent_ = 0;
+  T shortfall_ = 1;
   bool factored_ = false;
 };
 
