@@ -68,6 +68,21 @@ TEST_CASE("kinks that move with x, lie in a row, or leave y many solutions are s
         1, 0);
 }
 
+TEST_CASE("a huge weight on one kink leaves the other entries as exact") {
+  const Vec noisy = vec({3, -2, 0.25, 1.5});
+  const auto known = penalised(problem(distance_to(Vec::Ones(4)), distance_to(noisy)),
+                               bilevel::l1_norm(4, {0, 1, 1, 1}), cube(2, 0, no_limit));
+  for (const double huge : {1e4, 1e8, 1e12}) {
+    const Vec x = vec({huge, 0.5}), y0 = Vec::Zero(4);
+    for (const auto& reply :
+         {bilevel::lower_solution(known, x, y0), bilevel::lower_solution(hidden(known), x, y0)}) {
+      CAPTURE(huge, reply.y);
+      CHECK(reply.solved());
+      CHECK((reply.y - vec({0, -1.5, 0, 1})).norm() < 1e-5);
+    }
+  }
+}
+
 TEST_CASE("a kink in F is solved over a smooth follower of any size") {
   for (const Index n : {1, 3, 80}) {
     // Each y_j is x_0 t_j, and the absolute errors vanish at x_0 = 1.

@@ -84,9 +84,9 @@ class KinkedTracker final : public Tracker<T> {
       found.status = solve_with_rows(found.point, T(0.37));
       if (found.status != ConvexStatus::Solved) continue;
       const T change = std::abs(o_.lower_value_at(found.point) - value);
-      const bool level = change <= 100 * finest * scales_.lower.objective;
-      found.error = level ? change / scales_.lower.objective
-                          : error_at(local_distance<T>(o_.y(before), o_.y(found.point)));
+      const bool level = change <= 100 * finest * gentlest_;
+      found.error =
+          level ? change / gentlest_ : error_at(local_distance<T>(o_.y(before), o_.y(found.point)));
     }
     if (found.answered() && miss(found.point) > question.tolerance)
       found.status = ConvexStatus::Infeasible;
@@ -100,6 +100,10 @@ class KinkedTracker final : public Tracker<T> {
 
   void measure(const ProblemScales<T>& scales) {
     scales_ = scales;
+    gentlest_ = scales.lower.objective;
+    for (const T slope : scales.slopes) {
+      if (slope > 0) gentlest_ = std::min(gentlest_, slope * std::sqrt(T(o_.ny)));
+    }
     price_ = std::max(price_, T(10));
     if (upper_scale_ == 0) upper_scale_ = scales.upper;
   }
@@ -155,7 +159,7 @@ class KinkedTracker final : public Tracker<T> {
   }
 
   ConvexStatus solve(Vector<T>& point, T first) {
-    const T tie = T(single ? 1e-4 : 1e-8) * scales_.lower.objective / scales_.upper;
+    const T tie = T(single ? 1e-4 : 1e-8) * gentlest_ / scales_.upper;
     const auto slope = [&](const Vector<T>& y, Vector<T>& out) {
       blas::copy(o_.y(point), y);
       if (o_.separable(Block::Y)) o_.project(Block::Y, o_.y(point));
@@ -179,7 +183,8 @@ class KinkedTracker final : public Tracker<T> {
   SpaceDilation<T> solver_;
   ProblemScales<T> scales_;
   Vector<T> slope_, rows_, y_, outside_, foot_;
-  T price_ = 0;  // of the rows, over f's slope
+  T gentlest_ = 1;  // f's slope, were all entries like its gentlest: a huge term must hide none
+  T price_ = 0;     // of the rows, over f's slope
   T value_ = 0, difference_ = 0, upper_scale_ = 0;
 };
 
