@@ -79,9 +79,9 @@ struct Thresholds {
 
   /// The global search takes an LP follower with an F that it can make linear up to the first size,
   /// and with any other quadratic F up to the second. With a QP follower its tableau is dense, and
-  /// the sizes are the third and the fourth (followers).
+  /// it takes the first kind up to the third size, and the second up to dense_size (followers).
   Index search_size = 30'000, curved_search_size = 3000;
-  Index dense_search_size = 900, dense_curved_search_size = 250;
+  Index dense_search_size = 900;
   /// Its answers with a convex F are still kicked, to see if F is flat, up to this size.
   Index kicked_size = 60;
   /// Its tableau is stored in up to this many tiles, or as many as the rows have entries. Past
@@ -89,6 +89,10 @@ struct Thresholds {
   Index stored_tiles = 6000;
   /// Its work in scalar operations, about half a second's, and the most for its first point.
   Index search_work = 400'000'000, first_piece_work = 20'000'000'000;
+
+  /// It passes over a point whose multipliers add up to these multiples of both 1 + |f| and f's
+  /// slopes: rows met to a few 1e-7 then leave f unsure in its fourth digit (random_sweep).
+  double brittle_to_value = 300, brittle_to_slopes = 5;
 
   /// The share of the global search's effort that `solve_globally` spends before it turns to SCIP
   /// (linear, pricing and market problems).

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "bilevel/core/thresholds.hpp"
+#include "bilevel/forms/brittleness.hpp"
 #include "bilevel/forms/gap_alternation.hpp"
 #include "bilevel/forms/neighbourhoods.hpp"
 #include "bilevel/forms/pair_tree.hpp"
@@ -21,6 +22,7 @@ struct PieceOptimum {
   T residual = infinity<T>;      ///< The part of F's gradient that the piece does not hold.
   T lower_bound = -infinity<T>;  ///< If the tree was exhausted, and F is convex.
   bool is_local = false;         ///< A tree has ruled out all the pieces that meet at the point.
+  bool is_optimal = false;       ///< The point attains the bound.
 };
 
 /// Looks for the best of all the pieces of a LinearKkt. Four kinds of move share the work, and one
@@ -59,14 +61,16 @@ class GlobalSearch {
   [[nodiscard]] Vector<T> point() const { return in_own_units(best_.basis.values); }
 
   /// Goes down the pieces that meet at the best point, and solves the last one free of the search's
-  /// rounding. It must have a point.
-  PieceOptimum<T> finish();
+  /// rounding. It must have a point. With `sturdy`, a brittle one gives way to another local
+  /// solution, if one is found.
+  PieceOptimum<T> finish(bool sturdy);
 
  private:
   enum Move : std::uint8_t { Walk, Tree, Linked, Close };
 
   static constexpr std::array<double, 4> priorities{4, 2, 1.5, 1};
   static constexpr Index nodes_to_settle = 10, nodes_nearby = 60, nodes_at_end = 2000;
+  static constexpr Index sturdy_walks = 100;
 
   [[nodiscard]] double work() const { return static_cast<double>(r_.lp.work()); }
   [[nodiscard]] T log_uniform(double spread) {
@@ -161,6 +165,46 @@ class GlobalSearch {
     share = local_.is_exhausted() ? std::min(share * 1.1, 1.0) : share / 1.15;
   }
 
+  /// Goes down the pieces that meet at a point. True if a tree has ruled them all out.
+  bool descend(Incumbent<T>& point) {
+    // Where x moves no row, y stays on each row that has a multiplier, whichever they are.
+    const bool rows_move = kkt_.model().x_moves_rows();
+    bool is_local = false;
+    r_.lp.work_limit = r_.lp.work() + thresholds.search_work / (rows_move ? 1 : 6);
+    for (T value = infinity<T>; std::isfinite(point.value) && point.value < value;) {
+      value = point.value;
+      r_.hold_common_sides(point.basis.values, point.basis.values);
+      for (Index p = 0; rows_move && p < r_.pairs(); ++p) {
+        if (r_.held(p) == Held::Slack) r_.hold(p, Held::Neither);
+      }
+      r_.lp.restore(point.basis);
+      grow_local_tree(point, nodes_at_end);
+      is_local = local_.is_exhausted();
+    }
+    return is_local;
+  }
+
+  /// Replaces a brittle best point by the best sturdy local solution of a further walk.
+  void prefer_sturdy(PieceOptimum<T>& found) {
+    Brittleness<T> brittleness(kkt_, r_);
+    r_.lp.work_limit = r_.lp.work() + thresholds.search_work;
+    if (!std::isfinite(best_.value) || !brittleness.holds_at(best_)) return;
+    Incumbent<T> chosen = best_;
+    bool is_sturdy = false;
+    const Index end = r_.lp.work_limit;
+    for (Index k = 0; k < (is_sturdy ? 1 : 3) * sturdy_walks && r_.lp.work() < end; ++k) {
+      walk();
+      if (!std::isfinite(trial_.value) || (is_sturdy && trial_.value >= chosen.value)) continue;
+      const bool is_local = descend(trial_);
+      if (std::isinf(trial_.value) || brittleness.holds_at(trial_)) continue;
+      chosen = walker_ = trial_;
+      is_sturdy = true;
+      found.is_local = is_local;
+      found.is_optimal = false;
+    }
+    if (std::isfinite(best_.value)) best_ = std::move(chosen);
+  }
+
   const LinearKkt<T>& kkt_;
   bool convex_;
   KktRelaxation<T> r_;
@@ -242,21 +286,11 @@ bool GlobalSearch<T>::step() {
 }
 
 template <Real T>
-PieceOptimum<T> GlobalSearch<T>::finish() {
-  // Where x moves no row, y stays on each row that has a multiplier, whichever they are.
-  const bool rows_move = kkt_.model().x_moves_rows();
-  bool is_local = false;
-  r_.lp.work_limit = r_.lp.work() + thresholds.search_work / (rows_move ? 1 : 6);
-  for (T value = infinity<T>; !over_ && std::isfinite(best_.value) && best_.value < value;) {
-    value = best_.value;
-    r_.hold_common_sides(best_.basis.values, best_.basis.values);
-    for (Index p = 0; rows_move && p < r_.pairs(); ++p) {
-      if (r_.held(p) == Held::Slack) r_.hold(p, Held::Neither);
-    }
-    r_.lp.restore(best_.basis);
-    grow_local_tree(best_, nodes_at_end);
-    is_local = local_.is_exhausted();
-  }
+PieceOptimum<T> GlobalSearch<T>::finish(bool sturdy) {
+  PieceOptimum<T> found{.is_local = over_ || descend(best_),
+                        .is_optimal = convex_ && tree_.is_exhausted()};
+  const T bound = found.is_optimal ? best_.cutoff() : -infinity<T>;
+  if (sturdy) prefer_sturdy(found);
   if (best_.value == -infinity<T>) return {.point = point(), .ray = in_own_units(best_.ray)};
   r_.lift_limits();
   r_.open_all();
@@ -269,12 +303,11 @@ PieceOptimum<T> GlobalSearch<T>::finish() {
                  [&](Index k) { return r_.lp.free_slope(k) * r_.unit_of_f() / r_.units()[k]; });
   for_entries(kkt_.rows,
               [&](Index i, Index j, T value) { slope[j] += value * slope[kkt_.size() + i]; });
-  best_.value = std::min(best_.value, r_.lp.objective());
-  return {
-      .point = in_own_units(r_.values()),
-      .residual = max_abs(blas::head(slope, kkt_.size())),
-      .lower_bound = convex_ && tree_.is_exhausted() ? r_.own_value(best_.cutoff()) : -infinity<T>,
-      .is_local = is_local};
+  best_.value = r_.lp.objective();
+  found.point = in_own_units(r_.values());
+  found.residual = max_abs(blas::head(slope, kkt_.size()));
+  found.lower_bound = r_.own_value(std::min(bound, best_.cutoff()));
+  return found;
 }
 
 BILEVEL_PRECOMPILED(class GlobalSearch<double>);

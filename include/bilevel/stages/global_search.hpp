@@ -23,8 +23,8 @@ class GlobalStage : private Watcher {
         reader_(o_),
         reserve_(run.monitor().deadline().remaining() / 3) {}
 
-  /// With this share of the usual effort.
-  void search(const Vector<T>& start, double effort);
+  /// With this share of the usual effort. With `sturdy`, it avoids brittle points.
+  void search(const Vector<T>& start, double effort, bool sturdy);
 
  private:
   /// Part of a time limit is kept for the certificate.
@@ -63,9 +63,9 @@ class GlobalStage : private Watcher {
 };
 
 template <Real T>
-void GlobalStage<T>::search(const Vector<T>& start, double effort) {
+void GlobalStage<T>::search(const Vector<T>& start, double effort, bool sturdy) {
   const Index size = o_.size();
-  const bool of_lp = size <= thresholds.dense_curved_search_size || looks_linear(start);
+  const bool of_lp = size <= thresholds.dense_size || looks_linear(start);
   if (!of_lp && size > thresholds.dense_search_size) return;
   const std::optional<QuadraticModel<T>> model = reader_.read(run_.deadline());
   if (!model || !is_semidefinite(model->lower_hessian, o_.nx)) return;
@@ -73,7 +73,7 @@ void GlobalStage<T>::search(const Vector<T>& start, double effort) {
   LinearKkt<T> kkt(*model);
   const bool curved = kkt.hessian.nonZeros() > 0;
   if (curved &&
-      size > (of_lp ? thresholds.curved_search_size : thresholds.dense_curved_search_size))
+      size > (of_lp ? thresholds.curved_search_size : thresholds.dense_size))
     return;
   // On a tiny problem the escape does better with an F that is not convex.
   const bool convex = is_semidefinite(kkt.hessian);
@@ -92,7 +92,7 @@ void GlobalStage<T>::search(const Vector<T>& start, double effort) {
     if (has_point_ && run_.monitor().is_watched())
       run_.show(point_of(search->point()), 0, infinity<T>);
   } while (search->step());
-  if (search->has_point()) offer(*model, search->finish(), convex);
+  if (search->has_point()) offer(*model, search->finish(sturdy), convex);
 }
 
 template <Real T>
@@ -127,7 +127,7 @@ void GlobalStage<T>::offer(const QuadraticModel<T>& model, PieceOptimum<T> found
 
   // Where the search's tree was cut short the certificate grows its own, unless that is too large.
   const bool is_large = o_.nz * (o_.nx + o_.ny) > thresholds.tangent_entries;
-  if (std::isfinite(found.lower_bound) || (is_new && found.is_local)) {
+  if (found.is_optimal || (is_new && found.is_local)) {
     run_.note_pieces(Proof::Proved);
   } else if (is_new && is_large) {
     run_.note_pieces(Proof::Searched);
@@ -137,7 +137,8 @@ void GlobalStage<T>::offer(const QuadraticModel<T>& model, PieceOptimum<T> found
 /// From an earlier solution, or a point that has refuted one, the search is brief.
 template <Real T, bool Warm>
 void search_globally(Run<T>& run, const Candidate<T>& from) {
-  if (Warm || !run.searched_globally) GlobalStage<T>(run).search(from.point, Warm ? 0.02 : 1);
+  if (Warm || !run.searched_globally)
+    GlobalStage<T>(run).search(from.point, Warm ? 0.02 : 1, true);
 }
 
 BILEVEL_PRECOMPILED(class GlobalStage<double>);

@@ -116,7 +116,7 @@ class GlobalRun {
     fix_whole_numbers(start);
     const auto look = [=](Run<double>& run, const Candidate<double>& from) {
       if (run.traits().pairs && run.traits().size() <= thresholds.search_size)
-        GlobalStage<double>(run).search(from.point, effort);
+        GlobalStage<double>(run).search(from.point, effort, false);
     };
     Plan<double> plan = plan_with(Event::Start, {"global search", look}, true);
     plan.tests.clear();
