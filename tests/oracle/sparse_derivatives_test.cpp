@@ -99,8 +99,6 @@ TEST_CASE("probed derivatives have their closed forms, in any units") {
   CHECK(own.fill(Vec::Zero(o.size()), Part::All).kind == Fill::Sparse);
   const auto degrees = own.degrees(Vec::Zero(o.size()));
   CHECK((degrees.upper == Degree::General && degrees.lower_rows == Degree::Quadratic));
-  const std::vector<char> linear = own.linear_lower_rows(Vec::Zero(o.size()));
-  for (Index i = 0; i < 90; ++i) CHECK(linear[static_cast<std::size_t>(i)] == (i >= 20 ? 1 : 0));
 
   for (Derivatives* d : {&own, &other, &own}) {
     const Vec point = random.uniform_vector(o.size(), 0.5, 2), w = random.normal_vector(5);
@@ -122,10 +120,6 @@ TEST_CASE("probed derivatives have their closed forms, in any units") {
     const Mat found = d->hessian(point, weights);
     CHECK(found == found.transpose());
     CHECK(error(d->hessian(point, weights), scale * all * scale) < 1e-5);
-    const Vec v = random.normal_vector(n), exact = scale * all * scale * v;
-    Vec product(n);
-    d->hessian_product(point, weights, v, product);
-    CHECK((product - exact).norm() < 1e-6 * exact.norm());
     CHECK(d->revision() == 0);
   }
 }
@@ -262,9 +256,6 @@ TEST_CASE("a functor's own Hessian is used only if it agrees with its gradient")
   const Mat exact = f.rows.exact_hessian(o.x(point), o.y(point), Vec::Ones(30));
   CHECK(error(d.lower_hessian(point), exact) < (by_entries * by_products < 4 ? 1e-14 : 1e-5));
   CHECK((d.fill(point, Part::Lower).evaluations == 0) == (by_entries == 1));
-  Vec product(30);
-  d.hessian_product(point, {.lower = 1}, point, product);
-  CHECK((product - exact * point).norm() < (by_products == 1 ? 1e-14 : 1e-7) * product.norm());
 }
 
 TEST_CASE("cuts and minimax problems have their derivatives too") {

@@ -70,11 +70,45 @@ TEST_CASE("the finish stays in its region, and the escape leaves it") {
               "escape", 1);
 }
 
-TEST_CASE("the descent in x follows a curved reply") {
+TEST_CASE(
+    "the global search finds the best of the pieces, and the interior path a local solution") {
+  const detail::NamedStages<double> stages;
+  const Vec zero = Vec::Zero(12);
+  // In each entry y = max(x, 0), and F has a local minimum at x = -1 and its best at 1.
+  const auto p = problem(SCALAR((x.array() + 1.0).square().sum() / 4.0 +
+                                (y.array() - 2.0).square().sum() / 2.0),
+                         SCALAR((y - x).squaredNorm()))
+                     .with_y_set(bilevel::Box(zero, Vec::Constant(12, 9)));
+  check_finds(run_alone(p, stages.global, -Vec::Ones(12), zero), "global search", 1);
+  check_finds(run_alone(p, stages.interior({}), Vec::Constant(12, 3), zero), "interior point", 1);
+}
+
+TEST_CASE("a rival reply keeps the leader at the tie between two wells") {
+  // The follower takes the well on the side of x, and F wants the right one with a small x.
+  const auto p = problem(SCALAR(pow(x[0] + 0.5, 2) - 2.0 * y[0]),
+                         SCALAR(pow(y[0] * y[0] - 1.0, 2) - x[0] * y[0]));
+  const Outcome outcome = run_alone(p, detail::NamedStages<double>().rivals, vec({0.5}), vec({1}));
+  check_finds(outcome, "rival replies", 0);
+  CHECK(outcome.result.y[0] == Approx(1).margin(1e-4));
+}
+
+TEST_CASE("the gradient check names a wrong entry") {
+  auto wrong = SCALAR(pow(y[0] - x[0], 2));
+  wrong.slope = SCALAR(pow(y[0] - x[0], 2) + y[0]).slope;
+  const auto result = run_alone(problem(SCALAR(x[0] * x[0] + y[0]), wrong),
+                                {"check", detail::check_gradients<double>}, vec({1}), vec({2}))
+                          .result;
+  CHECK(result.status == bilevel::Status::WrongGradient);
+  CHECK_THAT(result.message, mentions("y[0]"));
+}
+
+TEST_CASE("both descents in x follow a curved reply") {
   // y = log x, so F' = 2 (x - 3) + 4 / x, which turns positive at x = 2.
   const auto p = problem(SCALAR(pow(x[0] - 3.0, 2) + 4.0 * y[0]), SCALAR(exp(y[0]) - x[0] * y[0]));
   check_finds(run_alone(p, {"descent", detail::descend_in_x<double>}, vec({5}), vec({0})),
               "descent", 2);
+  check_finds(run_alone(p, detail::NamedStages<double>().implicit, vec({5}), vec({0})),
+              "implicit descent", 2);
 }
 
 TEST_CASE("the penalty finish needs only a projection") {

@@ -230,6 +230,29 @@ TEST_CASE("the proved optimum does not depend on the units") {
   }
 }
 
+TEST_CASE("a brittle optimum gives way to a sturdy local solution, and the bound stays true") {
+  // The follower raises y[0] in the wedge e y[0] + |y[1]| <= x[0], up to 1. So y[0] = min(x / e, 1)
+  // and F = y[0] - x[0] / 2 has minima at 0, with multipliers of 1 / (2 e), and at 1.
+  const double e = GENERATE(0.1, 1e-4);
+  const Index n = 12;
+  Eigen::MatrixXd wedge = Eigen::MatrixXd::Zero(2, n);
+  wedge.leftCols(2) << e, 1, e, -1;
+  const auto p =
+      bilevel::Problem(bilevel::Linear(Vec(Vec::Unit(1 + n, 1) - Vec::Unit(1 + n, 0) / 2)),
+                       bilevel::Linear(Vec(-Vec::Unit(1 + n, 1))))
+          .with_lower_inequalities(
+              bilevel::LinearRows(Eigen::MatrixXd::Constant(2, 1, -1).eval(), wedge, vec({0, 0})))
+          .with_x_set(bilevel::Box(vec({0}), vec({1})))
+          .with_y_set(bilevel::Box(-Vec::Ones(n), Vec::Ones(n)));
+  const auto result = solve(p, vec({0.5}), Vec::Zero(n));
+  INFO(result.report());
+  REQUIRE(result.converged());
+  const bool brittle = e < 0.01;
+  CHECK(result.upper_value == Approx(brittle ? 0.5 : 0).margin(1e-7));
+  CHECK(result.lower_bound == Approx(0).margin(1e-6));
+  CHECK((result.message.find("brittle point") != std::string::npos) == brittle);
+}
+
 TEST_CASE("a piece on which F falls without bound ends the run") {
   Instance p = followers::linear(6, 6, 0, 1);
   p.upper[0] = kInfinity;

@@ -18,9 +18,6 @@ struct Candidate {
   T residual = infinity<T>;
   bool by_values = false;
   const GapWeights<T>* weights = nullptr;  ///< Of the gap function that led to it, if one did.
-  /// The follower is a convex QP here, and z are meant as the multipliers of y. If they prove to
-  /// be, they settle a degenerate vertex at which the separate solve loses its way.
-  bool is_kkt_point = false;
 };
 
 /// What the certificate makes of a candidate. Its point solves the lower level if any was found.
@@ -41,8 +38,6 @@ struct Verdict {
   Proof on_pieces = Proof::None;
   /// The move of x and y along which F curves least, if a stage's factor has shown it.
   Vector<T> softest{};
-  /// F is convex on each piece here, and a stage has compared the point with others near and far.
-  bool surveyed = false;
 
   [[nodiscard]] bool certified() const { return status == Status::Converged; }
   [[nodiscard]] bool feasible() const {
@@ -244,10 +239,6 @@ Verdict<T> Certifier<T>::judge(Candidate<T> candidate) {
     certificate.suboptimality = 0;
   } else {
     reply = lower_.reply(question(lower_violation(point) <= feasibility()), point);
-    if (candidate.is_kkt_point && reply.status != ConvexStatus::Solved) {
-      const T error = std::max(multiplier_error(point), lower_violation(point));
-      if (error <= feasibility() / 1000) reply = {ConvexStatus::Solved, point, error, error, true};
-    }
     if (reply.answered()) choose(point, reply, candidate.by_values, certificate);
   }
 

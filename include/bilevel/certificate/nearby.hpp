@@ -122,11 +122,7 @@ class NearbySearch : private Watcher {
     for (Index j = 0; j < direction.size(); ++j)
       length = std::max(length, std::abs(direction[j]) / (1 + std::abs(centre_[j])));
     blas::scale(direction, 1 / positive_or_one(length), direction);
-    for (int side = 0; side < 2 && best_.size() == 0; ++side) {
-      last_evaluation_ = o_.work() + share;
-      follow(direction);
-      blas::scale(direction, -1, direction);
-    }
+    follow_both_ways(std::move(direction), share);
   }
 
   Finding<T> finding() {
@@ -148,8 +144,11 @@ class NearbySearch : private Watcher {
     return point;
   }
 
-  void follow_both_ways(Vector<T> direction) {
-    for (int side = 0; side < 2 && !is_over(); ++side) {
+  /// A positive `share` gives each side that many evaluations of its own.
+  void follow_both_ways(Vector<T> direction, Index share = 0) {
+    for (int side = 0; side < 2; ++side) {
+      if (share > 0) last_evaluation_ = o_.work() + share;
+      if (is_over()) return;
       follow(direction);
       blas::scale(direction, -1, direction);
     }

@@ -117,8 +117,6 @@ Finding<T> follow_every_entry(const Examination<T>& e, Finding<T> finding) {
 template <Real T>
 Finding<T> test_nearby(const Examination<T>& e) {
   NearbySearch<T> search(e);
-  // Convex pieces have no saddles, so a kick could only show that F is flat.
-  if (e.solution.surveyed && e.traits.size() > thresholds.kicked_size) return search.finding();
   if (e.solution.softest.size() > 0) {
     search.follow_softest(e.solution.softest);
     return search.finding();

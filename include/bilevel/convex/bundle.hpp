@@ -278,10 +278,7 @@ class Bundle {
 template <Real T>
 void Bundle<T>::solve(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
                       ConvexSolution<T>& solution) {
-  program.project(solution.point);
-  if (request.scales == nullptr) own_scales_ = estimate_scales(program, solution.point);
-  const ProgramScales<T>& scales = request.scales == nullptr ? own_scales_ : *request.scales;
-  solution.iterations = 0;
+  const ProgramScales<T>& scales = detail::begin_solve(program, request, solution, own_scales_);
   solution.residual = infinity<T>;
   const Index size = program.size();
   const Index limit = request.max_iterations > 0 ? request.max_iterations : 1000 + 300 * size;

@@ -264,10 +264,7 @@ class DenseSqp {
 template <Real T>
 void DenseSqp<T>::solve(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
                         ConvexSolution<T>& solution) {
-  program.project(solution.point);
-  if (request.scales == nullptr) own_scales_ = estimate_scales(program, solution.point);
-  const ProgramScales<T>& scales = request.scales == nullptr ? own_scales_ : *request.scales;
-  solution.iterations = 0;
+  const ProgramScales<T>& scales = detail::begin_solve(program, request, solution, own_scales_);
   if (!view_.bind(program, scales)) {
     solution.status = ConvexStatus::Failed;
     return;

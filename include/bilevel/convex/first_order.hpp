@@ -159,10 +159,7 @@ template <Real T>
 void FirstOrder<T>::solve(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
                           ConvexSolution<T>& solution) {
   Vector<T>& u = solution.point;
-  program.project(u);
-  if (request.scales == nullptr) own_scales_ = estimate_scales(program, u);
-  const ProgramScales<T>& scales = request.scales == nullptr ? own_scales_ : *request.scales;
-  solution.iterations = 0;
+  const ProgramScales<T>& scales = detail::begin_solve(program, request, solution, own_scales_);
   const T reach = T(detail::neighbourhood) * detail::extent(u);
   start(program, scales, solution.multipliers, request.first_stiffness / reach);
   const bool finite = inner_.start(lagrangian_, u, reach / 10);

@@ -31,6 +31,7 @@ class NewtonRefinement {
     Refinement<T> found;
     for (int k = 0; k < most_steps && (k == 0 || !deadline.passed()); ++k) {
       if (!linearise(u, goal)) return {};
+      drop_specks();
       if (find_residual(u)) {
         found = {0, true};
         break;
@@ -78,6 +79,19 @@ class NewtonRefinement {
       model_.values[i] = std::abs(value) <= met ? 0 : value;
     }
     return all_finite(gradient_) && all_finite(model_.normals) && all_finite(model_.values);
+  }
+
+  /// At a degenerate vertex a solve leaves rounding in multipliers that should be zero. An entry
+  /// that only they pull would get a diagonal as slight, and ruin the model's conditioning. The
+  /// step finds any that is real again.
+  void drop_specks() {
+    T largest = 0;
+    for (Index i = 0; i < norms_.size(); ++i)
+      largest = std::max(largest, std::abs(multipliers_[i]) * norms_[i]);
+    for (Index i = 0; i < norms_.size(); ++i) {
+      if (std::abs(multipliers_[i]) * norms_[i] <= 64 * rounding * largest)
+        multipliers_[i] = std::clamp(T(0), view_.least[i], view_.most[i]);
+    }
   }
 
   /// Finds the Lagrangian's gradient and its rounding, to which the Hessian adds that of u. True if

@@ -176,4 +176,19 @@ ProgramScales<T> estimate_scales(const ConvexProgram<T>& program,
           detail::RowNorms<T>(program.rows()).estimate(u, probe, rows, project)};
 }
 
+namespace detail {
+
+/// Projects a solve's start on the set. Gives the request's scales, or else `own`, measured there.
+template <Real T>
+const ProgramScales<T>& begin_solve(const ConvexProgram<T>& program,
+                                    const ConvexRequest<T>& request, ConvexSolution<T>& solution,
+                                    ProgramScales<T>& own) {
+  program.project(solution.point);
+  solution.iterations = 0;
+  if (request.scales == nullptr) own = estimate_scales(program, solution.point);
+  return request.scales == nullptr ? own : *request.scales;
+}
+
+}  // namespace detail
+
 }  // namespace bilevel

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "bilevel/core/checks.hpp"
@@ -86,28 +87,57 @@ int slot_of(const SparseRows<T>& matrix, Index row, Index column) {
   return found != last && *found == column ? static_cast<int>(found - first) : -1;
 }
 
-/// The matrix of the entries that `visit(add)` gives to `add(row, column, value)`, the same at each
-/// of its two calls. It keeps explicit zeros.
-template <Real T, class Visit>
-SparseRows<T> assemble(Index rows, Index columns, const Visit& visit) {
-  std::vector<Index> ends(static_cast<std::size_t>(rows) + 1, 0);
-  Index* next = ends.data();
-  visit([&](Index i, Index /*j*/, T /*value*/) { ++next[i + 1]; });
-  std::partial_sum(ends.begin(), ends.end(), ends.begin());
-  require(std::max({rows, columns, ends.back()}) < std::numeric_limits<int>::max(),
-          "a sparse matrix may have 2147483646 entries, but one has ", ends.back());
-  SparseRows<T> matrix(rows, columns);
-  matrix.resizeNonZeros(ends.back());
-  int* index = matrix.innerIndexPtr();
-  T* values = matrix.valuePtr();
-  visit([&](Index i, Index j, T value) {
-    index[next[i]] = static_cast<int>(j);
-    values[next[i]++] = value;
-  });
+/// Builds a matrix in two passes over its entries: one counts them, and one places them.
+template <Real T>
+class Assembly {
+ public:
+  Assembly(Index rows, Index columns)
+      : next_(static_cast<std::size_t>(rows) + 1), columns_(columns) {}
 
+  void operator()(Index row, Index column, T value) const {
+    if (values_ == nullptr) {
+      ++at(next_, row + 1);
+    } else {
+      index_[at(next_, row)] = static_cast<int>(column);
+      values_[at(next_, row)++] = value;
+    }
+  }
+
+  /// Ends a pass. True if another is due.
+  bool next_pass();
+  SparseRows<T> finish();
+
+ private:
+  mutable std::vector<Index> next_;
+  Index columns_;
+  SparseRows<T> matrix_;
+  int* index_ = nullptr;
+  T* values_ = nullptr;
+};
+
+template <Real T>
+bool Assembly<T>::next_pass() {
+  if (values_ != nullptr) return false;
+  std::partial_sum(next_.begin(), next_.end(), next_.begin());
+  const Index rows = std::ssize(next_) - 1;
+  require(std::max({rows, columns_, next_.back()}) < std::numeric_limits<int>::max(),
+          "a sparse matrix may have 2147483646 entries, but one has ", next_.back());
+  matrix_.resize(rows, columns_);
+  matrix_.resizeNonZeros(next_.back());
+  index_ = matrix_.innerIndexPtr();
+  values_ = matrix_.valuePtr();
+  return next_.back() > 0;
+}
+
+/// Sorts each row, and adds up the entries at one place.
+template <Real T>
+SparseRows<T> Assembly<T>::finish() {
+  const Index* next = next_.data();
+  int* index = index_;
+  T* values = values_;
   std::vector<std::pair<int, T>> unsorted;
   int count = 0;
-  for (Index i = 0, first = 0; i < rows; first = next[i++]) {
+  for (Index i = 0, first = 0; i < matrix_.rows(); first = next[i++]) {
     if (!std::is_sorted(index + first, index + next[i])) {
       unsorted.clear();
       for (Index k = first; k < next[i]; ++k) unsorted.emplace_back(index[k], values[k]);
@@ -124,10 +154,21 @@ SparseRows<T> assemble(Index rows, Index columns, const Visit& visit) {
         values[count++] = values[k];
       }
     }
-    matrix.outerIndexPtr()[i + 1] = count;
+    matrix_.outerIndexPtr()[i + 1] = count;
   }
-  matrix.resizeNonZeros(count);
-  return matrix;
+  matrix_.resizeNonZeros(count);
+  SparseRows<T> finished;
+  finished.swap(matrix_);
+  return finished;
+}
+
+/// The matrix of the entries that `visit(add)` gives to `add(row, column, value)`, the same at each
+/// of its two calls. It keeps explicit zeros.
+template <Real T, std::invocable<const Assembly<T>&> Visit>
+SparseRows<T> assemble(Index rows, Index columns, const Visit& visit) {
+  Assembly<T> assembly(rows, columns);
+  for (bool due = true; due; due = assembly.next_pass()) visit(std::as_const(assembly));
+  return assembly.finish();
 }
 
 template <Real T>

@@ -16,12 +16,9 @@ struct Thresholds {
   /// Near steep bounds first-order steps crawl, and Newton's method pays for longer (logit
   /// pricing).
   Index steep_dense_size = 500;
-  /// Above this many lower variables and with no lower rows, a descent in x is quicker than
-  /// Newton's method on the optimality conditions (sweep_solvers, logistic).
+  /// Above this many lower variables and with no lower rows, gradient steps are quicker than
+  /// Newton's, in a descent in x and after iP-DCA's loop (sweep_solvers, ip_dca).
   Index descent_follower = 40;
-  /// Equalities make each solve of that descent a Newton solve, which only this many lower
-  /// variables can afford (sweep_solvers).
-  Index descent_with_equalities = 20;
   /// Above this many entries of x, BiC-GAFFA takes a follower without constraints for a learner,
   /// and broadens its gap function (learning).
   Index many_leaders = 10;
@@ -82,8 +79,6 @@ struct Thresholds {
   /// it takes the first kind up to the third size, and the second up to dense_size (followers).
   Index search_size = 30'000, curved_search_size = 3000;
   Index dense_search_size = 900;
-  /// Its answers with a convex F are still kicked, to see if F is flat, up to this size.
-  Index kicked_size = 60;
   /// Its tableau is stored in up to this many tiles, or as many as the rows have entries. Past
   /// that, a factor of the basis is quicker (followers, pricing).
   Index stored_tiles = 6000;

@@ -76,7 +76,7 @@ class IpDca : public detail::DcLoop<typename P::Scalar> {
   /// The stages that it runs on a problem with these traits.
   static Plan<T> plan(const Traits& traits) {
     if constexpr (smooth_finish) {
-      return default_plan<T>(traits);
+      return default_plan<T>(traits).loop_first();
     } else if constexpr (ProvesOptimality<LowerBackEnd>) {
       return {.method = "iP-DCA"};
     } else {

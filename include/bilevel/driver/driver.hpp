@@ -68,6 +68,7 @@ class Driver {
     for (std::size_t k = 0; k < plan_.steps.size() && !run_.interruption(); ++k) {
       const Step& step = plan_.steps[k];
       if (done_[k] || std::ranges::count(step.events, event) == 0) continue;
+      if (step.escapes && run_.searched_globally && run_.certified()) continue;
       if (step.from == From::Beaten && !run_.beaten()) continue;
       if (step.from == From::Rivalled && !run_.follower.searching) continue;
       done_[k] = !step.repeats;

@@ -59,7 +59,8 @@ struct Plan {
     Stage<T> stage;
     From from;
     bool repeats;
-    bool escapes;  ///< It only looks for a better local solution.
+    /// It only looks for a better local solution, and so not after a global search has given one.
+    bool escapes;
   };
 
   std::string_view method{};
@@ -73,9 +74,8 @@ struct Plan {
   void once(std::vector<Event> events, Stage<T> stage, From from = From::Iterate) {
     steps.push_back({std::move(events), std::move(stage), from, false, false});
   }
-  void look_further(std::vector<Event> events, Stage<T> stage, From from = From::Iterate,
-                    bool repeats = false) {
-    steps.push_back({std::move(events), std::move(stage), from, repeats, true});
+  void look_further(std::vector<Event> events, Stage<T> stage, From from = From::Iterate) {
+    steps.push_back({std::move(events), std::move(stage), from, false, true});
   }
 
   /// Without `finish` the method runs alone, and without `escape` its first solution stands.
@@ -113,7 +113,8 @@ struct Plan {
         when += detail::text(&event == step.events.data() ? "" : " or ", to_string(event));
       }
       lines += detail::text("  ", when, ": ", step.stage.name, ", from ",
-                            origins[static_cast<std::size_t>(step.from)], "\n");
+                            origins[static_cast<std::size_t>(step.from)],
+                            step.escapes ? ", unless a global search has settled it\n" : "\n");
     }
     lines +=
         "  on the start, and on each point: a certificate of the lower level and its own piece";

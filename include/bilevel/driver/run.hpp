@@ -111,7 +111,6 @@ class Run : private Watcher {
     solution_.on_pieces = proof;
     solution_.softest = std::move(softest);
   }
-  void note_survey() { solution_.surveyed = searched_globally = true; }
 
   /// Judges the best feasible point again, once the lower-level solves have begun to search.
   void doubt_feasible() {

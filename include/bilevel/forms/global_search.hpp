@@ -18,11 +18,12 @@ namespace bilevel::detail {
 template <Real T>
 struct PieceOptimum {
   Vector<T> point{};
-  Vector<T> ray{};               ///< Along which F falls without bound, if it does.
-  T residual = infinity<T>;      ///< The part of F's gradient that the piece does not hold.
-  T lower_bound = -infinity<T>;  ///< If the tree was exhausted, and F is convex.
-  bool is_local = false;         ///< A tree has ruled out all the pieces that meet at the point.
-  bool is_optimal = false;       ///< The point attains the bound.
+  Vector<T> ray{};                ///< Along which F falls without bound, if it does.
+  T residual = infinity<T>;       ///< The part of F's gradient that the piece does not hold.
+  T lower_bound = -infinity<T>;   ///< If the tree was exhausted, and F is convex.
+  bool is_local = false;          ///< A tree has ruled out all the pieces that meet at the point.
+  bool is_optimal = false;        ///< The point attains the bound.
+  T brittle_value = infinity<T>;  ///< F at a brittle point that was passed over.
 };
 
 /// Looks for the best of all the pieces of a LinearKkt. Four kinds of move share the work, and one
@@ -200,7 +201,10 @@ class GlobalSearch {
       chosen = walker_ = trial_;
       is_sturdy = true;
       found.is_local = is_local;
+    }
+    if (is_sturdy && best_.value < chosen.cutoff()) {
       found.is_optimal = false;
+      found.brittle_value = r_.own_value(best_.value);
     }
     if (std::isfinite(best_.value)) best_ = std::move(chosen);
   }

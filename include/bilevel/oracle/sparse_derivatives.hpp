@@ -58,16 +58,11 @@ class SparseDerivatives {
     return refresh(Everything, point, weights);
   }
 
-  /// That Hessian times v, which has `columns()` entries. It needs no pattern.
-  void hessian_product(ConstRef<T> point, const Weights& weights, ConstRef<T> v, Ref<T> out);
-
   /// Finds the patterns of a part. Unless that gives MatrixFree, its matrices may be asked for.
   Fill fill(ConstRef<T> point, Part part, const ProbeLimits& limits = {});
 
-  /// These take about twenty gradients of each functor that declares nothing, once.
+  /// It takes about twenty gradients of each functor that declares nothing, once.
   Degrees degrees(ConstRef<T> point);
-  const std::vector<char>& linear_lower_rows(ConstRef<T> point) { return linear(LowerRows, point); }
-  const std::vector<char>& linear_upper_rows(ConstRef<T> point) { return linear(UpperRows, point); }
 
  private:
   enum Target : std::uint8_t { LowerRows, UpperRows, LowerInY, LowerInXY, Everything };
@@ -144,13 +139,10 @@ class SparseDerivatives {
 
   const SparseRows<T>& refresh(Target target, ConstRef<T> point, const Weights& weights);
   void merge_patterns(Target target, Sum& sum);
-  const std::vector<char>& linear(Target target, ConstRef<T> point);
 
   const Oracle<T>& o_;
   std::vector<Frame> frames_;
   std::array<Sum, 5> sums_;
-  std::array<std::vector<char>, 2> linear_;
-  Vector<T> direction_, product_;
   Index revision_ = 0;
 };
 
@@ -227,23 +219,6 @@ void SparseDerivatives<T>::merge_patterns(Target target, Sum& sum) {
 }
 
 template <Real T>
-void SparseDerivatives<T>::hessian_product(ConstRef<T> point, const Weights& weights, ConstRef<T> v,
-                                           Ref<T> out) {
-  for (Vector<T>* scratch : {&direction_, &product_}) scratch->resize(columns());
-  blas::fill(out, 0);
-  for_terms(Everything, point, [&](Term& term, const ProbeSite<T>& site, const T* unit) {
-    const auto weight = weigh(term, weights);
-    if (weight.first == 0) return;
-    const Index n = term.derivatives.view().size();
-    const auto scale = [&](Index j) { return unit != nullptr ? unit[j] : T(1); };
-    blas::generate(direction_, [&](Index j) { return scale(j) * v[j]; });
-    term.derivatives.hessian_product(site, weight.second, blas::head(direction_, n),
-                                     blas::head(product_, n));
-    for (Index j = 0; j < n; ++j) out[j] += weight.first * scale(j) * product_[j];
-  });
-}
-
-template <Real T>
 Fill SparseDerivatives<T>::fill(ConstRef<T> point, Part part, const ProbeLimits& limits) {
   Fill found;
   const bool only_y = part == Part::LowerYY, all = part == Part::All;
@@ -280,18 +255,6 @@ Degrees SparseDerivatives<T>::degrees(ConstRef<T> point) {
     of_part = std::max(of_part, term.derivatives.degree(site));
   });
   return found;
-}
-
-template <Real T>
-const std::vector<char>& SparseDerivatives<T>::linear(Target target, ConstRef<T> point) {
-  std::vector<char>& flags = linear_[target];
-  flags.resize(static_cast<std::size_t>(target == UpperRows ? o_.upper_row_count
-                                        : o_.minimax        ? 0
-                                                            : o_.nz));
-  for_terms(target, point, [&](Term& term, const ProbeSite<T>& site, const T* /*unit*/) {
-    std::ranges::copy(term.derivatives.linear_rows(site), flags.begin() + term.first_row);
-  });
-  return flags;
 }
 
 BILEVEL_PRECOMPILED(class SparseDerivatives<double>);

@@ -59,7 +59,7 @@ Plan<T> default_plan(const Traits& t, const Thresholds& sizes = thresholds) {
   // Before the loop. On a tiny problem it costs next to nothing, and probing would add a fifth.
   if (suits.global_search && !suits.tiny) {
     plan.look_further({Start, Certified, Failed}, s.global, From::Start);
-    plan.look_further({Warm, Refuted}, s.brief_global, From::Iterate, true);
+    plan.look_further({Warm}, s.brief_global);
   } else if (suits.global_search && detail::is_quadratic(t.degrees)) {
     plan.look_further({Certified, Failed}, s.global, From::Start);
   }
@@ -70,20 +70,15 @@ Plan<T> default_plan(const Traits& t, const Thresholds& sizes = thresholds) {
   if (suits.free_reply && !suits.tiny) plan.once({Start, Warm, Slow, Close}, s.implicit);
 
   // To a first solution.
-  if (!t.dense && !t.convex) plan.once({Slow, Close}, s.units);
+  if (!t.dense && !t.convex) plan.once({Slow}, s.units);
   if (suits.factors) plan.each({Slow, Close, Failed}, s.interior({}), From::Start);
   if (t.steep && !t.priced) plan.once({Slow, Failed}, s.descent, From::Start);
-  if (suits.descent_first) plan.once({Slow, Close}, s.descent);
   if (t.pairs && !t.dense && !suits.huge && !t.convex) plan.look_further({Close}, s.escape);
   if (t.pieces && t.dense) plan.each({Warm, Close, Settled, Failed}, s.finish);
   if (suits.free_reply && suits.tiny) plan.once({Close}, s.implicit);
   if (!t.pieces || !t.dense) plan.each({Close}, t.pieces ? s.finish : s.penalty);
-  if (suits.descent && !t.dense) plan.once({Close}, s.descent);
-  plan.each({Close}, s.origin);
-  if (suits.descent && !suits.huge) plan.look_further({Failed}, s.descent, From::Start);
   if (t.pieces && !suits.huge)
     plan.look_further({Failed}, s.escape, t.dense ? From::Start : From::Iterate);
-  if (suits.cuts) plan.look_further({Failed}, s.all_rivals, From::Start);
 
   // To a better one.
   if (suits.cuts) plan.each({Refuted}, s.rivals, From::Rivalled);

@@ -21,7 +21,7 @@ void finish_on_pieces(Run<T>& run, const Candidate<T>& from) {
 /// Searches all the pieces for a better local solution, or for a first one.
 template <Real T>
 void escape(Run<T>& run, const Candidate<T>& from) {
-  if ((run.searched_globally && run.certified()) || !is_worth_searching(run, from.point)) return;
+  if (!is_worth_searching(run, from.point)) return;
   PieceSearch<T> search(run, from.point);
   const bool complete = search.escape(from.point);
   if (!run.traits().dense) return;

@@ -4,10 +4,11 @@
 #include <utility>
 
 #include "bilevel/algebra/semidefinite.hpp"
-#include "bilevel/driver/plan.hpp"
+#include "bilevel/certificate/ray.hpp"
+#include "bilevel/driver/run.hpp"
 #include "bilevel/forms/global_search.hpp"
+#include "bilevel/forms/piece_step.hpp"
 #include "bilevel/forms/read_model.hpp"
-#include "bilevel/stages/finish.hpp"
 
 namespace bilevel::detail {
 
@@ -72,9 +73,7 @@ void GlobalStage<T>::search(const Vector<T>& start, double effort, bool sturdy) 
   o_.unscaled().learnt.has_matrices = true;
   LinearKkt<T> kkt(*model);
   const bool curved = kkt.hessian.nonZeros() > 0;
-  if (curved &&
-      size > (of_lp ? thresholds.curved_search_size : thresholds.dense_size))
-    return;
+  if (curved && size > (of_lp ? thresholds.curved_search_size : thresholds.dense_size)) return;
   // On a tiny problem the escape does better with an F that is not convex.
   const bool convex = is_semidefinite(kkt.hessian);
   if (kkt.pairs.empty() || (!convex && size <= thresholds.tiny_size)) return;
@@ -111,16 +110,18 @@ void GlobalStage<T>::offer(const QuadraticModel<T>& model, PieceOptimum<T> found
                          run_.solution().upper_scale);
   };
   const bool is_new = !run_.certified() || value < to_beat(run_.solution().upper_value);
-  if (is_new && !run_.offer({.point = point,
-                             .residual = found.residual + error,
-                             .is_kkt_point = std::isfinite(error)})) {
-    // The model may hold only in part, and still have led to a good region.
-    if (run_.last().feasible() && !run_.interruption()) finish_on_pieces<T>(run_, {point});
-    return;
+  if (is_new) {
+    Verdict<T> verdict = run_.certifier(run_.tolerance()).judge({point, found.residual + error});
+    if (verdict.certified() && found.brittle_value < infinity<T>) {
+      verdict.details = text("A brittle point with F = ", found.brittle_value,
+                             " was passed over: there the least slack in the follower's rows "
+                             "changes its reply.");
+    }
+    if (!run_.keep(std::move(verdict))) return;
   }
   const bool stands = to_beat(value) <= run_.solution().upper_value;
   if (!convex || !stands || !(error <= run_.tolerance() * run_.solution().upper_scale)) return;
-  run_.note_survey();
+  run_.searched_globally = true;
   // Functors that only look quadratic may be anything elsewhere.
   if (is_quadratic(o_.degrees) && std::same_as<T, double>)
     run_.lower_bound = std::max(run_.lower_bound, found.lower_bound);
@@ -134,11 +135,10 @@ void GlobalStage<T>::offer(const QuadraticModel<T>& model, PieceOptimum<T> found
   }
 }
 
-/// From an earlier solution, or a point that has refuted one, the search is brief.
+/// From an earlier solution the search is brief.
 template <Real T, bool Warm>
 void search_globally(Run<T>& run, const Candidate<T>& from) {
-  if (Warm || !run.searched_globally)
-    GlobalStage<T>(run).search(from.point, Warm ? 0.02 : 1, true);
+  GlobalStage<T>(run).search(from.point, Warm ? 0.02 : 1, true);
 }
 
 BILEVEL_PRECOMPILED(class GlobalStage<double>);

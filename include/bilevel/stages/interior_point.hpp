@@ -58,7 +58,7 @@ class InteriorPointStage {
     T level, weight;
   };
   /// Far inside, where the problem is nearly convex, or within the point's own basin.
-  static constexpr Opening wide{T(0.01), T(0.1)}, close{T(1e-4), 10}, tight{T(1e-7), 1000};
+  static constexpr Opening wide{T(0.01), T(0.1)}, close{T(1e-4), 10};
 
   InteriorPointStage(Run<T>& run, Approach approach)
       : run_(run), o_(run.oracle()), approach_(approach) {}
@@ -69,11 +69,8 @@ class InteriorPointStage {
     point = first.point;
     run_.keep(std::move(first));
     if (!approach_.stays_close && !follow(point, wide)) return has_factor_;
-    for (const Opening& opening : {close, tight}) {
-      if (run_.certified() && !run_.beaten()) break;
-      if (run_.feasible().feasible()) point = run_.feasible().point;
-      if (!follow(point, opening)) break;
-    }
+    if (!run_.certified() || run_.beaten())
+      follow(run_.feasible().feasible() ? Vector<T>(run_.feasible().point) : point, close);
     return has_factor_;
   }
 

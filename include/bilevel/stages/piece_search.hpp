@@ -74,13 +74,11 @@ class PieceSearch {
     if (pairs_.scales().rows.size() == 0) pairs_.rescale(start);
     Sides sides = pairs_.all_open();
     // With many pairs the tree cannot be exhausted, and the path gives it a good point to beat.
-    const bool many = !small_ || open_count(sides) > thresholds.few_pairs;
-    if (many) follow_path(start, T(0.1));
+    if (!small_ || open_count(sides) > thresholds.few_pairs) follow_path(start, T(0.1));
     bool complete = false;
     if (const int budget = node_budget(200); small_ && budget >= 10) {
       complete = search(sides, {.point = start}, budget);
     }
-    if (!many && !complete) follow_path(start, T(0.1));
     descend();
     return complete;
   }
@@ -96,11 +94,8 @@ class PieceSearch {
 
   /// Goes from piece to piece for as long as F falls on one that meets at the solution.
   void descend() {
-    while (std::exchange(improved_, false) && !run_.unbounded) {
-      const Vector<T> point = run_.solution().point;
-      if (run_.traits().pairs) step_down(point);
-      if (!improved_) search_with_moderate_multipliers(program_.lift(point));
-    }
+    while (std::exchange(improved_, false) && run_.traits().pairs && !run_.unbounded)
+      step_down(Vector<T>(run_.solution().point));
   }
 
   void step_down(const Vector<T>& point) {
@@ -116,23 +111,6 @@ class PieceSearch {
     if (!saw_gain && !run_.interruption()) run_.note_pieces(proof_of(found));
   }
 
-  /// Where the lower feasible set shrinks to a point the multipliers are huge, and F is flat in
-  /// them even if it falls steeply inwards. Moderate ones show that slope.
-  void search_with_moderate_multipliers(Vector<T> u) {
-    constexpr T huge = 1000;
-    auto multipliers = blas::tail(u, u.size() - primal_size(o_));
-    if (max_abs(multipliers) <= huge) return;
-    pairs_.rescale(u);
-    pairs_.look_at(u);
-    Sides sides = pairs_.identify(100 * request_.tolerance);
-    blas::generate(multipliers, [&](Index i) {
-      return std::abs(multipliers[i]) > huge ? std::copysign(T(10), multipliers[i])
-                                             : multipliers[i];
-    });
-    pairs_.rescale(u);
-    search(sides, {.point = std::move(u)}, node_budget(40));
-  }
-
   /// The piece at the end of the path of F + weight * gap, if that may beat the best.
   void follow_path(const Vector<T>& start, T first_weight) {
     Node end{.point = start};
@@ -142,10 +120,8 @@ class PieceSearch {
       if (!(pairs_.look_at(end.point) < value_to_beat())) return;
     }
     if (small_) end.multipliers = {};
-    // With many pairs, a search that leaves some open may not get back down to this piece.
-    search_near(end, small_ && open_count(pairs_.all_open()) <= thresholds.few_pairs
-                         ? T(1e-3)
-                         : -infinity<T>);
+    // A search that leaves some pairs open may not get back down to this piece.
+    search_near(end, -infinity<T>);
   }
 
   void search_near(const Node& start, T margin) {
@@ -155,27 +131,16 @@ class PieceSearch {
     search(sides, start, node_budget(40));
   }
 
-  /// True if the budget was enough for the whole tree.
+  /// True if the budget was enough for the whole tree. A large program comes with no pair open.
   bool search(Sides& sides, const Node& start, int budget) {
-    if (!small_ || (budget < 2 * open_count(sides) && budget < 10)) {
-      dive(sides, start, budget);
+    if (!small_) {
+      Node piece = start;
+      relax(sides, piece);
       return false;
     }
     SideTree tree(budget, request_.deadline);
     auto relaxation = [&](const Sides& node, Node& from) { return relax(node, from); };
     return tree.search(sides, start, relaxation) == SideTree::End::Exhausted;
-  }
-
-  /// Without the budget to branch, it decides all the violated pairs at once, and in the end all
-  /// that are open.
-  void dive(Sides sides, Node start, Index budget) {
-    while (budget > 0) {
-      const Fork fork = relax(sides, start);
-      if (fork.kind != Fork::Kind::Split) return;
-      budget -= fork.cost;
-      const bool is_last = budget <= 1 || last_status_ != ConvexStatus::Solved;
-      pairs_.decide(sides, is_last ? -infinity<T> : 10 * request_.tolerance);
-    }
   }
 
   bool resolve(Vector<T>& point) {
@@ -196,15 +161,14 @@ class PieceSearch {
     program_.set_sides(sides);
     // A relaxation may well be unbounded, and need not be followed far to show what to decide.
     request_.divergence = relaxed ? T(1e3) : ConvexRequest<T>{}.divergence;
-    request_.max_iterations = small_ ? (relaxed ? 40 : 150) : (relaxed ? 4000 : 15'000);
+    request_.max_iterations = !small_ ? 15'000 : relaxed ? 40 : 150;
     // A start with multipliers is close, and soft rows would let it drift.
     request_.first_stiffness = start.multipliers.size() > 0 ? 25 : 1;
     Node node = start;
     solver_.solve(program_, request_, node);
     if (run_.interruption()) return {.kind = Fork::Kind::Abandoned};
-    last_status_ = node.status;
     // A hard node counts as several.
-    Fork fork{.cost = 1 + (small_ && relaxed ? node.iterations / 12 : 0)};
+    Fork fork{.cost = 1 + (relaxed ? node.iterations / 12 : 0)};
     const bool ray = node.status == ConvexStatus::Unbounded;
     const bool solved = node.status == ConvexStatus::Solved;
     if (!ray && !solved && node.status != ConvexStatus::Inaccurate) return fork;
@@ -249,7 +213,6 @@ class PieceSearch {
   SmoothSolver<T> solver_;
   ConvexRequest<T> request_;
   Vector<T> multipliers_;  // of the program's rows, at the last point gained
-  ConvexStatus last_status_ = ConvexStatus::Failed;  // of a node
   bool improved_ = false;
 };
 

@@ -12,12 +12,8 @@ struct Suited {
     cuts = t.pieces && !t.minimax && !t.convex;
     global_search = cuts && t.pairs && !t.steep && t.nx > 0 && t.size() <= sizes.search_size;
     descent = !t.minimax && !t.priced && t.nx > 0 && (t.upper_rows == 0 || t.steep);
-    const bool smooth_reply = descent && t.pieces && !t.pairs;
-    descent_first =
-        smooth_reply && (t.ny > sizes.descent_follower
-                             ? t.nz == 0
-                             : !t.convex && (t.nz == 0 || t.ny <= sizes.descent_with_equalities));
-    free_reply = smooth_reply && t.nz == 0 && !t.convex;
+    free_reply = descent && t.pieces && !t.pairs && t.nz == 0 &&
+                 (!t.convex || t.ny > sizes.descent_follower);
     factors = t.pieces && !t.dense && !t.minimax && t.ny > 0;
     escape = t.pieces && t.dense && (t.pairs || tiny) && !(t.steep && t.inequalities == 0);
   }
@@ -29,9 +25,6 @@ struct Suited {
   bool global_search;
   /// On F(x, y*(x)). The search over the pieces serves upper rows better, where it can be trusted.
   bool descent;
-  /// With no pair y*(x) is smooth, and a descent cannot strand x on a plateau as Newton's steps
-  /// can.
-  bool descent_first;
   /// With no constraint on y, a dozen gradients of f give a step in x.
   bool free_reply;
   /// Newton's method on a sparse factor, wherever the problem's matrices can be had.

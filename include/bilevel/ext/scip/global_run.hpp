@@ -188,8 +188,7 @@ class GlobalRun {
       const double scale = estimate_scales(o, from.point).upper * extent(o.xy(from.point));
       run.offer({.point = from.point,
                  .residual = std::max(o.upper_value(from.point) - proved_, 0.0) / scale,
-                 .by_values = true,
-                 .is_kkt_point = true});
+                 .by_values = true});
     };
     // With no time, a run only has its start judged.
     return drive(plan_with(Event::Warm, {"best point", offer}, is_linear_), point, true,
