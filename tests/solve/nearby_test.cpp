@@ -192,7 +192,7 @@ TEST_CASE("no product of a logit market stays priced out") {
       });
   const auto p =
       problem(loss, choice).with_x_set(bilevel::Nonnegative()).with_y_set(bilevel::Simplex());
-  check_value(solve(p, Vec::Constant(n, 25), Vec::Constant(n + 1, 1.0 / (n + 1))), -revenue, 2e-4);
+  check_value(solve(p, Vec::Constant(n, 25), Vec::Constant(n + 1, 1.0 / (n + 1))), -revenue, 1e-4);
 }
 
 }  // namespace nearby_test

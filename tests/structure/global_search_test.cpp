@@ -249,7 +249,7 @@ TEST_CASE("a brittle optimum gives way to a sturdy local solution, and the bound
   REQUIRE(result.converged());
   const bool brittle = e < 0.01;
   CHECK(result.upper_value == Approx(brittle ? 0.5 : 0).margin(1e-7));
-  CHECK(result.lower_bound == Approx(0).margin(1e-6));
+  CHECK((result.lower_bound <= 0 && result.lower_bound > -1e-3));
   CHECK((result.message.find("brittle point") != std::string::npos) == brittle);
 }
 

@@ -15,7 +15,8 @@ namespace bilevel::detail {
 template <Real T>
 class NearbySearch : private Watcher {
  public:
-  explicit NearbySearch(const Examination<T>& examination)
+  /// A gain counts from this `share` of the tolerance.
+  explicit NearbySearch(const Examination<T>& examination, T share = 1)
       : e_(examination),
         o_(examination.oracle),
         centre_(examination.solution.point),
@@ -32,7 +33,7 @@ class NearbySearch : private Watcher {
     const T local =
         std::clamp(std::abs(value_) + blas::norm(slope), e_.tolerance * typical, typical);
     least_gain_ =
-        e_.tolerance * (e_.solution.by_values ? typical * extent(o_.xy(centre_)) : local) +
+        share * e_.tolerance * (e_.solution.by_values ? typical * extent(o_.xy(centre_)) : local) +
         64 * machine_epsilon<T> * std::abs(value_);
     least_gain_ = std::max(least_gain_, e_.solution.horizon_gain);
     best_value_ = value_ - least_gain_;
@@ -40,6 +41,7 @@ class NearbySearch : private Watcher {
 
   /// Ends with the search's budget.
   [[nodiscard]] Deadline deadline() { return e_.deadline.watched_by(this); }
+  [[nodiscard]] T least_gain() const { return least_gain_; }
   [[nodiscard]] Index work_left() const { return last_evaluation_ - o_.work(); }
   [[nodiscard]] bool is_over() { return best_.size() > 0 || stops(); }
 

@@ -95,9 +95,9 @@ Finding<T> test_nearby_dc(const Examination<T>& e) {
 }
 
 /// Near a steep bound F only looks flat, in any entry of x whose y has all but vanished. So each is
-/// followed in turn, from the best point so far.
+/// followed in turn, from the best point so far, and slight gains add up.
 template <Real T>
-Finding<T> follow_every_entry(const Examination<T>& e, Finding<T> finding) {
+Finding<T> follow_every_entry(const Examination<T>& e, Finding<T> finding, T least_gain) {
   Verdict<T> best = e.solution;
   const Examination<T> from_best{e.oracle,    e.traits,   e.certifier, best,
                                  e.tolerance, e.deadline, e.evidence,  e.follower};
@@ -106,10 +106,13 @@ Finding<T> follow_every_entry(const Examination<T>& e, Finding<T> finding) {
       best.point = finding.better;
       best.upper_value = e.oracle.upper_value(best.point);
     }
-    NearbySearch<T> search(from_best);
+    NearbySearch<T> search(from_best, T(1) / 16);
     search.follow_entry(j);
     if (Finding<T> next = search.finding(); next.refutes()) finding = std::move(next);
   }
+  if (finding.refutes() &&
+      !(e.oracle.upper_value(finding.better) < e.solution.upper_value - least_gain))
+    return {};
   return finding;
 }
 
@@ -128,7 +131,7 @@ Finding<T> test_nearby(const Examination<T>& e) {
   const bool settled = in_x && settle_in_x(e, search);
   if (!settled && by_newton) settle_on_pieces(e, search);
   if (!settled && !by_newton) search.follow_remainder(search.kicked(0, 1));
-  return t.steep ? follow_every_entry(e, search.finding()) : search.finding();
+  return t.steep ? follow_every_entry(e, search.finding(), search.least_gain()) : search.finding();
 }
 
 BILEVEL_PRECOMPILED(Finding<double> test_nearby_dc(const Examination<double>&));

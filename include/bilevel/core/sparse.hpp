@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <limits>
 #include <numeric>
-#include <utility>
 #include <vector>
 
 #include "bilevel/core/checks.hpp"
@@ -94,7 +93,7 @@ class Assembly {
   Assembly(Index rows, Index columns)
       : next_(static_cast<std::size_t>(rows) + 1), columns_(columns) {}
 
-  void operator()(Index row, Index column, T value) const {
+  void add(Index row, Index column, T value) {
     if (values_ == nullptr) {
       ++at(next_, row + 1);
     } else {
@@ -108,7 +107,7 @@ class Assembly {
   SparseRows<T> finish();
 
  private:
-  mutable std::vector<Index> next_;
+  std::vector<Index> next_;
   Index columns_;
   SparseRows<T> matrix_;
   int* index_ = nullptr;
@@ -164,10 +163,11 @@ SparseRows<T> Assembly<T>::finish() {
 
 /// The matrix of the entries that `visit(add)` gives to `add(row, column, value)`, the same at each
 /// of its two calls. It keeps explicit zeros.
-template <Real T, std::invocable<const Assembly<T>&> Visit>
+template <Real T, class Visit>
 SparseRows<T> assemble(Index rows, Index columns, const Visit& visit) {
   Assembly<T> assembly(rows, columns);
-  for (bool due = true; due; due = assembly.next_pass()) visit(std::as_const(assembly));
+  const auto add = [&](Index i, Index j, T value) { assembly.add(i, j, value); };
+  for (bool due = true; due; due = assembly.next_pass()) visit(add);
   return assembly.finish();
 }
 
