@@ -96,7 +96,12 @@ class FirstOrder {
     const Index limit = request.max_iterations > 0 ? request.max_iterations : 20'000;
     const T too_far = request.divergence * (1 + detail::max_abs(u));
     const T early_stop = request.residual / scales.objective;
-    const T goal = std::max(request.tolerance, early_stop);
+    // The rounding of a row grows with its length, and stiffer rows would only magnify it.
+    const Index length = l.values.size() > 0 ? u.size() / l.values.size() : 0;
+    const T of_long_rows = std::min(machine_epsilon<T> * reach * static_cast<T>(length) / 16,
+                                    std::sqrt(machine_epsilon<T>));
+    const T row_rounding = std::max(16 * machine_epsilon<T> * reach, of_long_rows);
+    const T goal = std::max({request.tolerance, early_stop, of_long_rows / reach / 4});
     T stiffness = 1;
     T stride = 1;
     T last_error = infinity<T>;
@@ -119,8 +124,7 @@ class FirstOrder {
       if (stalled) l.value(u);
 
       const T error = row_error(scales);
-      const T rounding = 16 * machine_epsilon<T> * reach;
-      const T allowed = std::max({request.tolerance, early_stop * reach / stiffness, rounding});
+      const T allowed = std::max({request.tolerance, early_stop * reach / stiffness, row_rounding});
       if (error <= allowed && inner_.residual() <= goal) return ConvexStatus::Solved;
       const bool slow = error > allowed && error > last_error / 4;
       // Long strides make the error jitter, so it is held against the least so far.

@@ -24,8 +24,8 @@ class Run : private Watcher {
         traits_(traits),
         start_(std::move(start)),
         tolerance_(options.tolerance),
-        monitor_(options) {
-    expect_heap_use(64 * sizeof(T) * static_cast<std::size_t>(own_.size()));
+        monitor_(options),
+        room_(64 * sizeof(T) * static_cast<std::size_t>(own_.size())) {
     own_.project_point(start_);
   }
   /// A stage's own run on a variant of the problem, in the units and limits of the outer one.
@@ -308,6 +308,7 @@ class Run : private Watcher {
   Vector<T> unjudged_;  // a point worth going on from, which came too late or in other units
   T tolerance_;
   Monitor<T> monitor_;
+  HeapRoom room_{0};
   Verdict<T> solution_, feasible_, last_;
   Verdict<T> examined_;      // the last solution that passed the tests
   T ceiling_ = infinity<T>;  // on a solution's F, which keeps a refuted one from coming back

@@ -48,7 +48,7 @@ class AdaptiveStep {
       blas::copy(s.theta, s.y());
       blas::copy(s.lambda, s.z());
     }
-    carried_ = s.theta;
+    carried_.resize(o.ny);
     watch_ = {.measured_at = s.iteration,
               .range = T(0.3) * detail::extent(o.xy(s.point)) / std::sqrt(s.gamma1)};
   }
@@ -76,8 +76,9 @@ class AdaptiveStep {
   }
 
   /// With the step gamma1 this is the fixed-point map of theta*, which contracts by `smoothing`.
-  void move_theta(GaffaState<T>& s, Ref<T> gradient) const {
+  void move_theta(GaffaState<T>& s, Ref<T> gradient) {
     if (broad_) return broad_->move_theta(s, run_.length, gradient);
+    carried_.swap(s.theta);
     blas::combine(s.theta, s.y(), -s.gamma1, gradient);
   }
 
@@ -96,10 +97,13 @@ class AdaptiveStep {
     detail::projected_step<T>(o, s, current, run_.length, metric_.z_step(), next);
     last_direction_.swap(s.direction);
 
-    if (turns_back(o, s, current, next)) run_.momentum_age = 0;
     const auto age = static_cast<T>(run_.momentum_age++);
-    const T momentum = age / (age + 3);
-    blas::blend(anchor_, -momentum, 1, next, momentum, next);
+    T momentum = age / (age + 3);
+    if (push_on(o, s, current, next, momentum)) {
+      run_.momentum_age = 1;
+      momentum = 0;
+      anchor_ = next;
+    }
     next.swap(anchor_);
     o.project_point(next);
 
@@ -112,7 +116,6 @@ class AdaptiveStep {
     };
     carry(s.theta, Block::Y, o.nx);
     if (o.minimax) carry(s.lambda, Block::Z, o.nx + o.ny);
-    carried_ = s.theta;
   }
 
  private:
@@ -130,16 +133,26 @@ class AdaptiveStep {
            detail::weighted_distance<Power, T>(o.z(a), o.z(b), metric_.z_step());
   }
 
-  /// True if the gradient step from `current` to `next` runs against the last move.
-  [[nodiscard]] bool turns_back(const Oracle<T>& o, const GaffaState<T>& s,
-                                const Vector<T>& current, const Vector<T>& next) const {
-    const auto product = [&](Index start, Index count) {
-      const auto part = [&](const Vector<T>& v) { return blas::slice(v, start, count); };
-      return (part(current) - part(next)).dot(part(next) - part(anchor_));
+  /// Turns the anchor into `next` with momentum. True if the gradient step from `current` to `next`
+  /// runs against the last move. Both go stretch by stretch, which stays in the cache.
+  bool push_on(const Oracle<T>& o, const GaffaState<T>& s, const Vector<T>& current,
+               const Vector<T>& next, T momentum) {
+    constexpr Index stretch = 1024;
+    const auto product = [&](Index start, Index end) {
+      T sum = 0;
+      for (; start < end; start += stretch) {
+        const auto part = [&](auto& v) {
+          return blas::slice(v, start, std::min(stretch, end - start));
+        };
+        sum += (part(current) - part(next)).dot(part(next) - part(std::as_const(anchor_)));
+        blas::blend(part(anchor_), -momentum, 1, part(next), momentum, part(next));
+      }
+      return sum;
     };
-    T sum = product(0, o.nx) / s.x_metric + product(o.nx, o.ny) / s.gamma1;
+    T sum = product(0, o.nx) / s.x_metric + product(o.nx, o.nx + o.ny) / s.gamma1;
     for (Index i = 0, at = o.nx + o.ny; i < o.nz; ++i, ++at) {
       sum += (current[at] - next[at]) * (next[at] - anchor_[at]) / metric_.z_step()[i];
+      anchor_[at] = next[at] + momentum * (next[at] - anchor_[at]);
     }
     return sum > 0;
   }
