@@ -16,12 +16,9 @@ struct Thresholds {
   /// Near steep bounds first-order steps crawl, and Newton's method pays for longer (logit
   /// pricing).
   Index steep_dense_size = 500;
-  /// Above this many lower variables and with no lower rows, a descent in x is quicker than
-  /// Newton's method on the optimality conditions (sweep_solvers, logistic).
+  /// Above this many lower variables and with no lower rows, gradient steps are quicker than
+  /// Newton's, in a descent in x and after iP-DCA's loop (sweep_solvers, ip_dca).
   Index descent_follower = 40;
-  /// Equalities make each solve of that descent a Newton solve, which only this many lower
-  /// variables can afford (sweep_solvers).
-  Index descent_with_equalities = 20;
   /// Above this many entries of x, BiC-GAFFA takes a follower without constraints for a learner,
   /// and broadens its gap function (learning).
   Index many_leaders = 10;
@@ -81,16 +78,18 @@ struct Thresholds {
 
   /// The global search takes an LP follower with an F that it can make linear up to the first size,
   /// and with any other quadratic F up to the second. With a QP follower its tableau is dense, and
-  /// the sizes are the third and the fourth (followers).
+  /// it takes the first kind up to the third size, and the second up to dense_size (followers).
   Index search_size = 30'000, curved_search_size = 3000;
-  Index dense_search_size = 900, dense_curved_search_size = 250;
-  /// Its answers with a convex F are still kicked, to see if F is flat, up to this size.
-  Index kicked_size = 60;
+  Index dense_search_size = 900;
   /// Its tableau is stored in up to this many tiles, or as many as the rows have entries. Past
   /// that, a factor of the basis is quicker (followers, pricing).
   Index stored_tiles = 6000;
   /// Its work in scalar operations, about half a second's, and the most for its first point.
   Index search_work = 400'000'000, first_piece_work = 20'000'000'000;
+
+  /// It passes over a point whose multipliers add up to these multiples of both 1 + |f| and f's
+  /// slopes: rows met to a few 1e-7 then leave f unsure in its fourth digit (random_sweep).
+  double brittle_to_value = 300, brittle_to_slopes = 5;
 
   /// The share of the global search's effort that `solve_globally` spends before it turns to SCIP
   /// (linear, pricing and market problems).

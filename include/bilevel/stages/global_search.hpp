@@ -4,10 +4,11 @@
 #include <utility>
 
 #include "bilevel/algebra/semidefinite.hpp"
-#include "bilevel/driver/plan.hpp"
+#include "bilevel/certificate/ray.hpp"
+#include "bilevel/driver/run.hpp"
 #include "bilevel/forms/global_search.hpp"
+#include "bilevel/forms/piece_step.hpp"
 #include "bilevel/forms/read_model.hpp"
-#include "bilevel/stages/finish.hpp"
 
 namespace bilevel::detail {
 
@@ -23,8 +24,8 @@ class GlobalStage : private Watcher {
         reader_(o_),
         reserve_(run.monitor().deadline().remaining() / 3) {}
 
-  /// With this share of the usual effort.
-  void search(const Vector<T>& start, double effort);
+  /// With this share of the usual effort. With `sturdy`, it avoids brittle points.
+  void search(const Vector<T>& start, double effort, bool sturdy);
 
  private:
   /// Part of a time limit is kept for the certificate.
@@ -63,18 +64,16 @@ class GlobalStage : private Watcher {
 };
 
 template <Real T>
-void GlobalStage<T>::search(const Vector<T>& start, double effort) {
+void GlobalStage<T>::search(const Vector<T>& start, double effort, bool sturdy) {
   const Index size = o_.size();
-  const bool of_lp = size <= thresholds.dense_curved_search_size || looks_linear(start);
+  const bool of_lp = size <= thresholds.dense_size || looks_linear(start);
   if (!of_lp && size > thresholds.dense_search_size) return;
   const std::optional<QuadraticModel<T>> model = reader_.read(run_.deadline());
   if (!model || !is_semidefinite(model->lower_hessian, o_.nx)) return;
   o_.unscaled().learnt.has_matrices = true;
   LinearKkt<T> kkt(*model);
   const bool curved = kkt.hessian.nonZeros() > 0;
-  if (curved &&
-      size > (of_lp ? thresholds.curved_search_size : thresholds.dense_curved_search_size))
-    return;
+  if (curved && size > (of_lp ? thresholds.curved_search_size : thresholds.dense_size)) return;
   // On a tiny problem the escape does better with an F that is not convex.
   const bool convex = is_semidefinite(kkt.hessian);
   if (kkt.pairs.empty() || (!convex && size <= thresholds.tiny_size)) return;
@@ -92,7 +91,7 @@ void GlobalStage<T>::search(const Vector<T>& start, double effort) {
     if (has_point_ && run_.monitor().is_watched())
       run_.show(point_of(search->point()), 0, infinity<T>);
   } while (search->step());
-  if (search->has_point()) offer(*model, search->finish(), convex);
+  if (search->has_point()) offer(*model, search->finish(sturdy), convex);
 }
 
 template <Real T>
@@ -111,33 +110,35 @@ void GlobalStage<T>::offer(const QuadraticModel<T>& model, PieceOptimum<T> found
                          run_.solution().upper_scale);
   };
   const bool is_new = !run_.certified() || value < to_beat(run_.solution().upper_value);
-  if (is_new && !run_.offer({.point = point,
-                             .residual = found.residual + error,
-                             .is_kkt_point = std::isfinite(error)})) {
-    // The model may hold only in part, and still have led to a good region.
-    if (run_.last().feasible() && !run_.interruption()) finish_on_pieces<T>(run_, {point});
-    return;
+  if (is_new) {
+    Verdict<T> verdict = run_.certifier(run_.tolerance()).judge({point, found.residual + error});
+    if (verdict.certified() && found.brittle_value < infinity<T>) {
+      verdict.details = text("A brittle point with F = ", found.brittle_value,
+                             " was passed over: there the least slack in the follower's rows "
+                             "changes its reply.");
+    }
+    if (!run_.keep(std::move(verdict))) return;
   }
   const bool stands = to_beat(value) <= run_.solution().upper_value;
   if (!convex || !stands || !(error <= run_.tolerance() * run_.solution().upper_scale)) return;
-  run_.note_survey();
+  run_.searched_globally = true;
   // Functors that only look quadratic may be anything elsewhere.
   if (is_quadratic(o_.degrees) && std::same_as<T, double>)
     run_.lower_bound = std::max(run_.lower_bound, found.lower_bound);
 
   // Where the search's tree was cut short the certificate grows its own, unless that is too large.
   const bool is_large = o_.nz * (o_.nx + o_.ny) > thresholds.tangent_entries;
-  if (std::isfinite(found.lower_bound) || (is_new && found.is_local)) {
+  if (found.is_optimal || (is_new && found.is_local)) {
     run_.note_pieces(Proof::Proved);
   } else if (is_new && is_large) {
     run_.note_pieces(Proof::Searched);
   }
 }
 
-/// From an earlier solution, or a point that has refuted one, the search is brief.
+/// From an earlier solution the search is brief.
 template <Real T, bool Warm>
 void search_globally(Run<T>& run, const Candidate<T>& from) {
-  if (Warm || !run.searched_globally) GlobalStage<T>(run).search(from.point, Warm ? 0.02 : 1);
+  GlobalStage<T>(run).search(from.point, Warm ? 0.02 : 1, true);
 }
 
 BILEVEL_PRECOMPILED(class GlobalStage<double>);

@@ -116,7 +116,7 @@ class GlobalRun {
     fix_whole_numbers(start);
     const auto look = [=](Run<double>& run, const Candidate<double>& from) {
       if (run.traits().pairs && run.traits().size() <= thresholds.search_size)
-        GlobalStage<double>(run).search(from.point, effort);
+        GlobalStage<double>(run).search(from.point, effort, false);
     };
     Plan<double> plan = plan_with(Event::Start, {"global search", look}, true);
     plan.tests.clear();
@@ -188,8 +188,7 @@ class GlobalRun {
       const double scale = estimate_scales(o, from.point).upper * extent(o.xy(from.point));
       run.offer({.point = from.point,
                  .residual = std::max(o.upper_value(from.point) - proved_, 0.0) / scale,
-                 .by_values = true,
-                 .is_kkt_point = true});
+                 .by_values = true});
     };
     // With no time, a run only has its start judged.
     return drive(plan_with(Event::Warm, {"best point", offer}, is_linear_), point, true,
