@@ -15,7 +15,8 @@ namespace bilevel::detail {
 template <Real T>
 class NearbySearch : private Watcher {
  public:
-  explicit NearbySearch(const Examination<T>& examination)
+  /// A gain counts from this `share` of the tolerance.
+  explicit NearbySearch(const Examination<T>& examination, T share = 1)
       : e_(examination),
         o_(examination.oracle),
         centre_(examination.solution.point),
@@ -32,7 +33,7 @@ class NearbySearch : private Watcher {
     const T local =
         std::clamp(std::abs(value_) + blas::norm(slope), e_.tolerance * typical, typical);
     least_gain_ =
-        e_.tolerance * (e_.solution.by_values ? typical * extent(o_.xy(centre_)) : local) +
+        share * e_.tolerance * (e_.solution.by_values ? typical * extent(o_.xy(centre_)) : local) +
         64 * machine_epsilon<T> * std::abs(value_);
     least_gain_ = std::max(least_gain_, e_.solution.horizon_gain);
     best_value_ = value_ - least_gain_;
@@ -40,6 +41,7 @@ class NearbySearch : private Watcher {
 
   /// Ends with the search's budget.
   [[nodiscard]] Deadline deadline() { return e_.deadline.watched_by(this); }
+  [[nodiscard]] T least_gain() const { return least_gain_; }
   [[nodiscard]] Index work_left() const { return last_evaluation_ - o_.work(); }
   [[nodiscard]] bool is_over() { return best_.size() > 0 || stops(); }
 
@@ -122,11 +124,7 @@ class NearbySearch : private Watcher {
     for (Index j = 0; j < direction.size(); ++j)
       length = std::max(length, std::abs(direction[j]) / (1 + std::abs(centre_[j])));
     blas::scale(direction, 1 / positive_or_one(length), direction);
-    for (int side = 0; side < 2 && best_.size() == 0; ++side) {
-      last_evaluation_ = o_.work() + share;
-      follow(direction);
-      blas::scale(direction, -1, direction);
-    }
+    follow_both_ways(std::move(direction), share);
   }
 
   Finding<T> finding() {
@@ -148,8 +146,11 @@ class NearbySearch : private Watcher {
     return point;
   }
 
-  void follow_both_ways(Vector<T> direction) {
-    for (int side = 0; side < 2 && !is_over(); ++side) {
+  /// A positive `share` gives each side that many evaluations of its own.
+  void follow_both_ways(Vector<T> direction, Index share = 0) {
+    for (int side = 0; side < 2; ++side) {
+      if (share > 0) last_evaluation_ = o_.work() + share;
+      if (is_over()) return;
       follow(direction);
       blas::scale(direction, -1, direction);
     }
