@@ -57,20 +57,21 @@ TEST_CASE("an LP's solution passes at a degenerate vertex or on a face of ties")
     Eigen::MatrixXd a(m, n);
     for (double& entry : a.reshaped()) entry = random.index(n) < 4 ? whole(19) - 9 : 0;
     // The cost and the limits follow from the KKT conditions of a drawn y and z.
-    Vec y(n), z(m);
-    for (double& entry : y) entry = std::clamp(random.uniform(-5, 15), 0.0, 10.0);
+    Vec best(n), z(m);
+    for (double& entry : best) entry = std::clamp(random.uniform(-5, 15), 0.0, 10.0);
     for (double& entry : z) entry = std::max(whole(50) - 29, 0.0) / 7;
-    Vec b = a * y, cost(1 + n);
+    Vec b = a * best, cost(1 + n);
     cost << 0, -a.transpose() * z;
     for (Index i = 0; i < m; ++i) b[i] += z[i] == 0 && random.uniform() < 0.3 ? 3 : 0;
-    for (Index j = 0; j < n; ++j) cost[1 + j] += y[j] == 0 ? whole(2) : y[j] == 10 ? -whole(2) : 0;
+    for (Index j = 0; j < n; ++j)
+      cost[1 + j] += best[j] == 0 ? whole(2) : best[j] == 10 ? -whole(2) : 0;
     const auto p = problem(SCALAR(x[0] + y.sum()), Scalar(bilevel::Linear(cost)),
                            Rows(bilevel::LinearRows(Eigen::MatrixXd::Zero(m, 1).eval(), a, b)))
                        .with_y_set(bilevel::Box(Vec::Zero(n), Vec::Constant(n, 10)));
     bilevel::ProblemOracle<std::remove_const_t<decltype(p)>> oracle(p);
     oracle.resize(1, n);
     bilevel::detail::SmoothLowerSolver<double> solver;
-    const Vec point = oracle.join(vec({0}), y, seed % 2 == 0 ? z : Vec::Zero(m).eval());
+    const Vec point = oracle.join(vec({0}), best, seed % 2 == 0 ? z : Vec::Zero(m).eval());
     const auto verdict = bilevel::detail::Certifier<double>(oracle, solver, 1e-6).judge({point, 0});
     CAPTURE(seed);
     REQUIRE(verdict.certified());

@@ -232,11 +232,8 @@ class FreeTracker final : public Tracker<T> {
       blas::add(gradient, -distance, o_.x(product_));
       return true;
     };
-    if (max_abs(adjoint_) < std::sqrt(underflow)) {
+    if (max_abs(adjoint_) < std::sqrt(underflow) || !advance(adjoint_, central_))
       blas::fill(adjoint_, 0);
-    } else if (!advance(adjoint_, central_)) {
-      blas::fill(adjoint_, 0);
-    }
     const T rounding =
         std::pow(epsilon, T(1.3)) * blas::dot(adjoint_, o_.y(upper_slope_)) + underflow;
     T goal = 0;
