@@ -22,8 +22,8 @@ class Checkpoints {
     ++run_.stage_iterations;
     is_judged_ = false;
     run_.show(point, 0, stationarity);
-    const double cost = std::max(3 * step_, judging_);
-    const bool due = now > next_ && cost < limit_ / 6;
+    const double cost = step_ + std::max(step_, judging_);
+    const bool due = now > next_ && cost < limit_ / 9;
     if (due) next_ = 2 * now;
     if ((due || now + cost > limit_) && !run_.interruption()) judge(point);
   }
