@@ -38,7 +38,7 @@ std::optional<Status> scan_common_level(CleaningProgram<T>& program, const RowSt
   for (int offset = -4; usual + static_cast<T>(offset) <= last; offset += 2) {
     const T level = usual + static_cast<T>(offset);
     x.setConstant(level);
-    if (!program.solve_lower(x, fit, T(1e-3))) break;
+    if (!program.solve_lower(x, fit, T(1e-4))) break;
     // The loss flattens as the weights grow; a level far from the usual one has to earn its place.
     const T loss = program.validation_loss(fit, unused);
     const T score = loss + static_cast<T>(std::abs(offset)) / (4 * validation_rows);
