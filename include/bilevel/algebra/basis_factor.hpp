@@ -21,6 +21,7 @@ class BasisFactor {
   /// False if it is singular to within `least`.
   bool factor(const EntryLists<T>& columns, T least) {
     size_ = columns.count();
+    const Index before = work;
     for (SparseVector<T>* v : {&first_, &second_}) v->reset(size_);
     rows_.set_to_transpose(columns);
     find_order(columns);
@@ -36,8 +37,8 @@ class BasisFactor {
     lower_.renumber(step_of_row_);
     lower_by_rows_.set_to_transpose(lower_);
     upper_by_rows_.set_to_transpose(upper_);
-    cost_ = 40 * size_ + 12 * (lower_.entries() + upper_.entries());
-    work += cost_;
+    work += 40 * size_ + 12 * (lower_.entries() + upper_.entries());
+    cost_ = work - before;
     waste_ = 0;
     return true;
   }

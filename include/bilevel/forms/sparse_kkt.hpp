@@ -125,14 +125,23 @@ class SparseKkt {
     system.begin();
     const Index first_z = o_.nx + o_.ny;
     const auto in_row = [&](Index k, Index j, T value) { system.add(2 * k + 1, 2 * j, value); };
-    const T reach = follower_bends() ? move_along(w, p) : 0;
-    for_entries(derivatives_.lower_hessian(whole(w)), [&](Index i, Index j, T value) {
+    const SparseRows<T>& hessian = derivatives_.lower_hessian(whole(w));
+    const SparseRows<T>& jacobian = derivatives_.lower_jacobian(whole(w));
+    for_entries(hessian, [&](Index i, Index j, T value) {
       if (i >= o_.nx) in_row(i, j, value);
     });
-    for_entries(derivatives_.lower_jacobian(whole(w)), [&](Index i, Index j, T value) {
+    for_entries(jacobian, [&](Index i, Index j, T value) {
       in_row(first_z + i, j, -value);
       if (j >= o_.nx) in_row(j, first_z + i, value);
     });
+    if (follower_bends()) {
+      // p . rows is L's derivative along (0, p_y, -p_z), so its Hessian is the change of L's own.
+      const T reach = move_along(w, p);
+      add_hessian_of_l(hessian, jacobian, -1 / reach);
+      const bool bent_rows = degrees_.lower_rows != Degree::Linear;
+      add_hessian_of_l(derivatives_.lower_hessian(moved_),
+                       bent_rows ? derivatives_.lower_jacobian(moved_) : jacobian, 1 / reach);
+    }
     if (o_.upper_row_count > 0) {
       for_entries(derivatives_.upper_jacobian(whole(w)),
                   [&](Index i, Index j, T value) { in_row(last_pair + i, j, value); });
@@ -151,7 +160,6 @@ class SparseKkt {
     });
     add_hessian(derivatives_.hessian(whole(w), {.upper = 1, .upper_rows = p.data() + last_pair}),
                 1);
-    if (follower_bends()) add_third_derivatives(w, reach);
     written_ = system.written();
   }
 
@@ -245,16 +253,13 @@ class SparseKkt {
     return reach;
   }
 
-  /// p . rows is L's derivative along (0, p_y, -p_z), so its Hessian is the change of L's own.
-  void add_third_derivatives(const Vector<T>& w, T reach) {
-    for (const T sign : {T(-1), T(1)}) {
-      const auto point = sign < 0 ? whole(w) : whole(std::as_const(moved_));
-      add_hessian(derivatives_.lower_hessian(point), sign / reach);
-      if (degrees_.lower_rows == Degree::Linear) continue;
-      for_entries(derivatives_.lower_jacobian(point), [&](Index i, Index j, T value) {
-        system.add(2 * (o_.nx + o_.ny + i), 2 * j, sign / reach * value);
-      });
-    }
+  /// The Hessian of L in (x, y, z), less the part that is constant.
+  void add_hessian_of_l(const SparseRows<T>& hessian, const SparseRows<T>& jacobian, T weight) {
+    add_hessian(hessian, weight);
+    if (degrees_.lower_rows == Degree::Linear) return;
+    for_entries(jacobian, [&](Index i, Index j, T value) {
+      system.add(2 * (o_.nx + o_.ny + i), 2 * j, weight * value);
+    });
   }
 
   const Oracle<T>& o_;

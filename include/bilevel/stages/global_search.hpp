@@ -28,10 +28,9 @@ class GlobalStage : private Watcher {
   void search(const Vector<T>& start, double effort, bool sturdy);
 
  private:
-  /// Part of a time limit is kept for the certificate.
+  /// Part of a time limit is kept for the certificate, or for the stages that may find a point.
   bool stops() override {
-    return run_.deadline().passed() ||
-           (has_point_ && run_.monitor().deadline().remaining() < reserve_);
+    return run_.deadline().passed() || run_.monitor().deadline().remaining() < reserve_;
   }
 
   /// Whether f's gradient in y is the same at another y, as an LP's is.
@@ -60,7 +59,6 @@ class GlobalStage : private Watcher {
   const Oracle<T>& o_;
   ModelReader<T> reader_;
   double reserve_;
-  bool has_point_ = false;
 };
 
 template <Real T>
@@ -87,8 +85,7 @@ void GlobalStage<T>::search(const Vector<T>& start, double effort, bool sturdy) 
   // Better points turn up early where F is curved, and each node costs more.
   search->begin(o_.x(start), curved ? effort / 4 : effort);
   do {
-    has_point_ = search->has_point();
-    if (has_point_ && run_.monitor().is_watched())
+    if (search->has_point() && run_.monitor().is_watched())
       run_.show(point_of(search->point()), 0, infinity<T>);
   } while (search->step());
   if (search->has_point()) offer(*model, search->finish(sturdy), convex);
