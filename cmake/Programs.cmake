@@ -2,6 +2,7 @@
 option(BILEVEL_NATIVE "Compile our programs for the local instruction set" ON)
 option(BILEVEL_WERROR "Treat warnings as errors" OFF)
 option(BILEVEL_UNITY "Compile the files of each program as one unit" ON)
+option(BILEVEL_PCH "Parse the headers once for all programs, which must have like flags" OFF)
 set(BILEVEL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -15,6 +16,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 find_program(BILEVEL_CCACHE ccache)
 if(BILEVEL_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${BILEVEL_CCACHE})
+  if(BILEVEL_PCH)
+    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER
+      ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros)
+  endif()
 endif()
 
 add_library(bilevel_settings INTERFACE)
@@ -23,6 +28,9 @@ target_include_directories(bilevel_settings INTERFACE ${PROJECT_SOURCE_DIR})
 if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   target_compile_options(bilevel_settings INTERFACE
     -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${BILEVEL_WERROR}>:-Werror>)
+  # g++ spends a tenth of its time on collecting garbage, unless it may keep 600 MB.
+  target_compile_options(bilevel_settings INTERFACE
+    $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=600000>)
   include(CheckCXXCompilerFlag)
   check_cxx_compiler_flag(-march=native BILEVEL_HAS_MARCH_NATIVE)
   if(BILEVEL_NATIVE AND BILEVEL_HAS_MARCH_NATIVE)
@@ -41,6 +49,13 @@ endif()
 target_link_libraries(bilevel_compiled PRIVATE bilevel_settings)
 set_target_properties(bilevel_compiled PROPERTIES
   CXX_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}" CXX_EXTENSIONS OFF)
+
+if(BILEVEL_PCH AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  file(CONFIGURE OUTPUT headers.cpp CONTENT "")
+  add_library(bilevel_headers OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/headers.cpp)
+  target_link_libraries(bilevel_headers PRIVATE bilevel_settings bilevel::compiled)
+  target_precompile_headers(bilevel_headers PRIVATE <bilevel/bilevel.hpp> <iostream>)
+endif()
 
 find_package(CLI11 QUIET)
 find_package(nlohmann_json QUIET)
@@ -108,6 +123,9 @@ function(bilevel_add_program name)
   file(APPEND ${PROJECT_BINARY_DIR}/programs.txt "${name}\n")
   target_link_libraries(${name} PRIVATE ${libraries} bilevel::compiled)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ${BILEVEL_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  if(TARGET bilevel_headers)
+    target_precompile_headers(${name} REUSE_FROM bilevel_headers)
+  endif()
 endfunction()
 
 # bilevel_add_programs(GROUP PREFIX [EXCEPT...]) makes a program PREFIX<name> of each <name>.cpp
