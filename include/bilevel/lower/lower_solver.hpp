@@ -126,6 +126,15 @@ class SmoothLowerSolver final : public LowerSolver<T> {
     }
     if (!reply.answered()) return reply;
     refine(question, lower, reply);
+    // The scales and the rounding of a far larger point say nothing of the reply's accuracy.
+    for (T size = extent(o.y(point)); size > 100 * extent(o.y(reply.point));) {
+      size = extent(o.y(reply.point));
+      const ProblemScales<T> scales = estimate_scales(o, reply.point);
+      const Question<T> there{o, scales, question.tolerance, question.deadline};
+      reply = solve_from(o, lower, reply.point, request(there));
+      if (!reply.answered()) return reply;
+      refine(there, lower, reply);
+    }
     if (!question.judges) return reply;
     reply.excess = excess(question, point, reply.point);
     return reply;
