@@ -35,9 +35,19 @@ void find_units(Run<T>& run, const Candidate<T>& from) {
   // Units from a run that failed can be wild, so a solution in them is always looked at again.
   const bool spent = run.unit_changes() >= (run.certified() ? 4 : 2);
   if (!ordinary && !spent) {
-    Units<T> units = run.units();
-    if (improve_units(run.own_oracle(), run.to_own(from.point), units))
-      return run.set_units(std::move(units));
+    Units<T> units;
+    const auto improves = [&](const Vector<T>& point) {
+      units = run.units();
+      return improve_units(run.own_oracle(), run.to_own(point), units);
+    };
+    bool found = improves(from.point);
+    // A loop's y may have run off, and only the follower's reply has the size of a solution's.
+    if (Vector<T> replied = from.point;
+        found && !run.certified() &&
+        run.certifier(run.tolerance()).resolve(replied) == ConvexStatus::Solved) {
+      found = improves(replied);
+    }
+    if (found) return run.set_units(std::move(units));
   }
   find_origin(run, from);
 }

@@ -1,0 +1,122 @@
+#include <cmath>
+#include <vector>
+
+#include "bilevel/problem/linear_rows.hpp"
+#include "bilevel/sets/box.hpp"
+#include "bilevel/solve.hpp"
+#include "support/catch.hpp"
+#include "support/problems.hpp"
+
+namespace truss_test {
+
+using namespace testing;
+using Sparse = Eigen::SparseMatrix<double>;
+
+/// A cantilever of bars with areas x, loaded along its top. The displacements y have the least
+/// energy, and the leader lowers the load's work with a given volume.
+struct Truss {
+  Sparse stretch;  // of each bar, from the displacements
+  Vec length, stiffness, load;
+
+  Truss(Index columns, std::uint64_t seed) {
+    bilevel::Random random(seed);
+    const Index rows = columns / 3, ny = 2 * rows * (columns - 1);
+    std::vector<Eigen::Triplet<double, Index>> entries;
+    std::vector<double> lengths;
+    for (Index from = 0; from < rows * columns; ++from) {
+      for (const auto& [right, up] : {std::pair{1, 0}, {0, 1}, {1, 1}, {1, -1}}) {
+        const Index to = from + right * rows + up, level = from % rows + up;
+        if (level < 0 || level >= rows || to < rows || to >= rows * columns) continue;
+        const double span = std::hypot(right, up);
+        for (const auto& [node, sign] : {std::pair{from - rows, -1}, {to - rows, 1}}) {
+          if (node < 0) continue;
+          entries.emplace_back(std::ssize(lengths), 2 * node, sign * right / span);
+          entries.emplace_back(std::ssize(lengths), 2 * node + 1, sign * up / span);
+        }
+        lengths.push_back(span);
+      }
+    }
+    length = Eigen::Map<Vec>(lengths.data(), std::ssize(lengths));
+    stiffness = 100 * length.cwiseInverse();
+    stretch.resize(length.size(), ny);
+    stretch.setFromTriplets(entries.begin(), entries.end());
+    load.setZero(ny);
+    for (Index j = 2 * rows - 1; j < ny; j += 2 * rows) load[j] = -random.uniform(0.5, 1.5);
+  }
+
+  /// The energy, which is f.
+  double operator()(In x, In y) const { return x.dot(density(y)) - load.dot(y); }
+  void gradient(In x, In y, Out dx, Out dy) const {
+    dx = density(y);
+    dy = unbalanced(x, y);
+  }
+
+  [[nodiscard]] Vec density(In y) const {
+    const Vec e = stretch * y;
+    return stiffness.cwiseProduct(e.cwiseAbs2()) / 2;
+  }
+  [[nodiscard]] Vec unbalanced(In x, In y) const {
+    Vec force = stretch * y;
+    force.array() *= x.array() * stiffness.array();
+    return stretch.transpose() * force - load;
+  }
+};
+
+struct Work {
+  Vec load;
+  double operator()(In /*x*/, In y) const { return load.dot(y); }
+  void gradient(In /*x*/, In /*y*/, Out dx, Out dy) const {
+    dx.setZero();
+    dy = load;
+  }
+};
+
+constexpr double thinnest = 0.01, thickest = 10;
+
+auto design(const Truss& truss) {
+  const Index nx = truss.length.size(), ny = truss.load.size();
+  const bilevel::LinearRows volume(Eigen::MatrixXd(truss.length.transpose()), Sparse(1, ny),
+                                   vec({truss.length.sum()}));
+  return problem(Scalar(Work{truss.load}), Scalar(truss), {}, {}, Rows(volume))
+      .with_x_set(bilevel::Box(Vec::Constant(nx, thinnest), Vec::Constant(nx, thickest)))
+      .with_y_set(bilevel::Box(Vec::Constant(ny, -bilevel::infinity<double>),
+                               Vec::Constant(ny, bilevel::infinity<double>)));
+}
+
+TEST_CASE("a truss is solved although the loop's displacements run off") {
+  const Truss truss(15, GENERATE(0, 1, 2));
+  const auto result =
+      bilevel::solve(design(truss), Vec::Ones(truss.length.size()), Vec::Zero(truss.load.size()));
+  INFO(result.report());
+  REQUIRE(result.converged());
+  CHECK(truss.unbalanced(result.x, result.y).norm() < 1e-6);
+
+  // The work is convex in x, and least if all bars between their bounds are strained alike.
+  const Vec strain = truss.density(result.y).cwiseQuotient(truss.length);
+  double could_grow = 0, could_shrink = bilevel::infinity<double>;
+  for (Index j = 0; j < strain.size(); ++j) {
+    if (result.x[j] < 0.99 * thickest) could_grow = std::max(could_grow, strain[j]);
+    if (result.x[j] > 2 * thinnest) could_shrink = std::min(could_shrink, strain[j]);
+  }
+  CHECK(could_grow == Approx(could_shrink).epsilon(0.01));
+  CHECK(truss.length.dot(result.x) == Approx(truss.length.sum()));
+}
+
+TEST_CASE("the follower's reply is as accurate from a y that has run off") {
+  const Truss truss(GENERATE(6, 18), 0);
+  const Index nx = truss.length.size(), ny = truss.load.size();
+  const auto p = design(truss);
+  bilevel::ProblemOracle<decltype(design(truss))> oracle(p);
+  oracle.resize(nx, ny);
+  oracle.learnt.has_matrices = GENERATE(false, true);
+  const double size = GENERATE(1e6, 1e14, 1e22, 1e30);
+  Vec point(nx + ny);
+  point << Vec::Ones(nx), bilevel::Random(1).uniform_vector(ny, -size, size);
+  bilevel::detail::SmoothLowerSolver<double> solver;
+  const auto verdict = bilevel::detail::Certifier<double>(oracle, solver, 1e-6).judge({point});
+  CAPTURE(ny, size);
+  REQUIRE(verdict.feasible());
+  CHECK(truss.unbalanced(Vec::Ones(nx), verdict.point.tail(ny)).norm() < 1e-3);
+}
+
+}  // namespace truss_test
