@@ -13,6 +13,9 @@ struct Thresholds {
   /// Newton's method with dense matrices, up to this size and this many entries of the Jacobian
   /// (sweep_solvers).
   Index dense_size = 150, dense_entries = 40'000;
+  /// Above this size a path of interior points comes before those dense steps, which take ten times
+  /// as long on a curved follower (truss design).
+  Index interior_size = 60;
   /// Near steep bounds first-order steps crawl, and Newton's method pays for longer (logit
   /// pricing).
   Index steep_dense_size = 500;

@@ -70,7 +70,7 @@ Plan<T> default_plan(const Traits& t, const Thresholds& sizes = thresholds) {
   if (suits.free_reply && !suits.tiny) plan.once({Start, Warm, Slow, Close}, s.implicit);
 
   // To a first solution.
-  if (!t.dense && !t.convex) plan.once({Slow}, s.units);
+  if (suits.sizeable && !t.convex) plan.once({Slow}, s.units);
   if (suits.factors) plan.each({Slow, Close, Failed}, s.interior({}), From::Start);
   if (t.steep && !t.priced) plan.once({Slow, Failed}, s.descent, From::Start);
   if (t.pairs && !t.dense && !suits.huge && !t.convex) plan.look_further({Close}, s.escape);
