@@ -48,7 +48,8 @@ TEST_CASE("kinks that move with x, lie in a row, or leave y many solutions are s
   const Box wide = cube(1, -9, 9);
   const auto check = [](const auto& p, Index ny, double best) {
     check_value(bilevel::solve(p, vec({0.5}), Vec::Zero(ny)), best);
-    check_value(bilevel::solve(hidden(p), vec({0.5}), Vec::Zero(ny)), best);
+    for (const Index starts : {1, 4})
+      check_value(bilevel::solve(hidden(p), vec({0.5}), Vec::Zero(ny), {.starts = starts}), best);
   };
   // y = x^2, and F = (x - 1)^2 + (x^2 - 1)^2.
   check(plain(SCALAR(pow(x[0] - 1.0, 2) + pow(y[0] - 1.0, 2)), SCALAR(abs(y[0] - x[0] * x[0])),

@@ -156,8 +156,10 @@ class Oracle : public Layout {
     return point;
   }
 
+  /// A search by values gives no multipliers, and they are then zero.
   [[nodiscard]] Vector<T> point_of(const Result<T>& result) const {
-    return join(result.x, result.y, minimax ? result.z : result.multipliers);
+    const Vector<T>& dual = minimax ? result.z : result.multipliers;
+    return join(result.x, result.y, dual.size() == nz ? dual : Vector<T>(Vector<T>::Zero(nz)));
   }
 
  protected:
