@@ -50,6 +50,7 @@ TEST_CASE("a point that fails is replaced by the lower level's solution") {
 }
 
 TEST_CASE("an LP's solution passes at a degenerate vertex or on a face of ties") {
+  const Scalar upper = SCALAR(x[0] + y.sum());
   for (std::uint64_t seed = 0; seed < 150; ++seed) {
     bilevel::Random random(seed);
     const Index n = 10 + random.index(50), m = n / 2 + random.index(n);
@@ -64,7 +65,7 @@ TEST_CASE("an LP's solution passes at a degenerate vertex or on a face of ties")
     cost << 0, -a.transpose() * z;
     for (Index i = 0; i < m; ++i) b[i] += z[i] == 0 && random.uniform() < 0.3 ? 3 : 0;
     for (Index j = 0; j < n; ++j) cost[1 + j] += y[j] == 0 ? whole(2) : y[j] == 10 ? -whole(2) : 0;
-    const auto p = problem(SCALAR(x[0] + y.sum()), Scalar(bilevel::Linear(cost)),
+    const auto p = problem(upper, Scalar(bilevel::Linear(cost)),
                            Rows(bilevel::LinearRows(Eigen::MatrixXd::Zero(m, 1).eval(), a, b)))
                        .with_y_set(bilevel::Box(Vec::Zero(n), Vec::Constant(n, 10)));
     bilevel::ProblemOracle<std::remove_const_t<decltype(p)>> oracle(p);
