@@ -5,36 +5,20 @@
 #include <optional>
 #include <utility>
 
-#include "bilevel/core/monitor.hpp"
-#include "bilevel/core/result.hpp"
+#include "bilevel/dca/driven.hpp"
 #include "bilevel/dca/extrapolation.hpp"
 #include "bilevel/dca/predictors.hpp"
-#include "bilevel/dca/state.hpp"
-#include "bilevel/driver/driver.hpp"
 
 namespace bilevel::detail {
 
-/// The loop of Dca and IpDca, with its driver. A derived class says what is linearised, and which
+/// The loop of Dca and IpDca. A derived class says what is linearised, and which
 /// back end solves the subproblem.
 template <Real T>
-class DcLoop : public DcState<T>, protected Method<T>, protected LowerSolver<T> {
-  using State = DcState<T>;
+class DcLoop : public DrivenDc<T> {
+  using State = DrivenDc<T>;
 
  public:
   using State::options;
-
-  /// One iteration, after `start`. False once the run has ended; `result()` then says how.
-  bool step() {
-    require(driver_ != nullptr, "step() needs a call of start() first");
-    return driver_->step(*this);
-  }
-
-  /// The outcome once the run has ended.
-  [[nodiscard]] const Result<T>& result() const {
-    static const Result<T> none;
-    return driver_ ? driver_->result() : none;
-  }
-  [[nodiscard]] Index iterations() const { return iterations_; }
 
   /// Changes the diagonal of the proximal term's norm between two steps.
   void set_metric(ConstRef<T> metric) {
@@ -64,46 +48,13 @@ class DcLoop : public DcState<T>, protected Method<T>, protected LowerSolver<T> 
   void begin(const Oracle<T>& oracle, Plan<T> plan, Vector<T> start,
              std::optional<T> warm_penalty) {
     this->reset(blas::copy_of(oracle.xy(start)), warm_penalty.value_or(0));
-    driver_ = std::make_unique<Driver<T>>(oracle, traits_of(oracle, true), std::move(plan),
-                                          std::move(start), warm_penalty.has_value(), options());
+    this->attach(oracle, std::move(plan), std::move(start), warm_penalty);
     extrapolation_.resize(z_.size(), options().extrapolate ? options().memory : 0);
     path_.clear();
     probe_ = {};
-    this->program().evaluations = iterations_ = rescalings_told_ = 0;
-    beta_ = warm_penalty.value_or(0);
     units_due_ = 1;
     failure_.reset();
     stage_tried_ = restoring_ = was_slow_ = false;
-  }
-
-  Result<T> run() {
-    while (step()) {
-    }
-    return result();
-  }
-
-  /// (x, y) and any multipliers, as a point of the run.
-  const Candidate<T>& candidate(ConstRef<T> z, const Vector<T>& multipliers) {
-    const Oracle<T>& o = driver_->run().own_oracle();
-    candidate_.point.setZero(o.size());
-    blas::copy(o.xy(candidate_.point), z);
-    this->rescaling_.units().to_scaled(o.xy(candidate_.point), 0);
-    if (multipliers.size() == o.nz) blas::copy(o.z(candidate_.point), multipliers);
-    return candidate_;
-  }
-
-  [[nodiscard]] typename Method<T>::Standing standing() const override {
-    return {.iterations = iterations_,
-            .penalty = beta_,
-            .infeasibility = this->violation(),
-            .stationarity = this->step_length(),
-            .if_stalled = options().stopping == Stopping::Certificate
-                              ? ""
-                              : "It ended by Stopping::StepAndViolation, which asks for less."};
-  }
-  LowerSolver<T>& lower_solver() override { return *this; }
-  Reply<T> reply(const Question<T>& /*question*/, const Vector<T>& /*point*/) override {
-    return {};
   }
 
   /// Where the iterates seem to head as the penalty grows without bound.
@@ -111,6 +62,7 @@ class DcLoop : public DcState<T>, protected Method<T>, protected LowerSolver<T> 
 
  private:
   using State::current_, State::root_metric_, State::measure_scales, State::x_size;
+  using State::iterations_, State::keep_in_step, State::traits;
 
   Event advance(Run<T>& run) override {
     deadline_ = run.deadline();
@@ -149,17 +101,6 @@ class DcLoop : public DcState<T>, protected Method<T>, protected LowerSolver<T> 
   void restart(Run<T>& run, Vector<T> point, bool /*warm*/) override {
     this->move_to(run.own_oracle().xy(run.to_own(std::move(point))));
     restart_path();
-  }
-
-  void adopt_units(Run<T>& run) override { this->take_units(run.units().part(0, z_.size())); }
-
-  /// Tells the run of new units and of the subproblems' work.
-  Event keep_in_step(Run<T>& run, Event event) {
-    if (std::exchange(rescalings_told_, this->rescalings_) != this->rescalings_)
-      run.set_units(this->rescaling_.units().part(0, run.oracle().size()));
-    run.other_evaluations += std::exchange(this->program().evaluations, 0);
-    beta_ = terms().beta;
-    return event;
   }
 
   [[nodiscard]] Status failure() const override { return *failure_; }
@@ -259,7 +200,7 @@ class DcLoop : public DcState<T>, protected Method<T>, protected LowerSolver<T> 
   /// Once in each stage. A costly finish waits for a clear violation, or takes over a slow stage.
   bool finish_is_due() {
     if (stage_tried_ || !schedule_.by_certificate()) return false;
-    if (!hands_over() || driver_->run().traits().dense) return settled();
+    if (!hands_over() || traits().dense) return settled();
     // Where F's gradient vanishes, the penalty leaves no error for a finish to remove.
     return schedule_.slow() || (settled() && this->violation() > 10 * options().tolerance) ||
            (passes_stopping_test() && is_far_from_lower_solution());
@@ -351,14 +292,11 @@ class DcLoop : public DcState<T>, protected Method<T>, protected LowerSolver<T> 
     return true;
   }
 
-  std::unique_ptr<Driver<T>> driver_;
   Extrapolation<T> extrapolation_;
   PenaltyPath<T> path_;
   KinkProbe<T> probe_;
-  Candidate<T> candidate_;
   std::optional<Status> failure_;
-  T beta_ = 0;
-  Index iterations_ = 0, rescalings_told_ = 0, units_due_ = 1;
+  Index units_due_ = 1;
   bool has_step_ = false, stage_tried_ = false, restoring_ = false, was_slow_ = false;
 };
 
