@@ -191,10 +191,13 @@ class GlobalSearch {
     r_.lp.work_limit = r_.lp.work() + thresholds.search_work;
     if (!std::isfinite(best_.value) || !brittleness.holds_at(best_)) return;
     Incumbent<T> chosen = best_;
+    const T brittle_value = best_.value;
     bool is_sturdy = false;
     const Index end = r_.lp.work_limit;
     for (Index k = 0; k < (is_sturdy ? 1 : 3) * sturdy_walks && r_.lp.work() < end; ++k) {
+      const T before = best_.value;
       walk();
+      if (best_.value < before) trial_ = best_;
       if (!std::isfinite(trial_.value) || (is_sturdy && trial_.value >= chosen.value)) continue;
       const bool is_local = descend(trial_);
       if (std::isinf(trial_.value) || brittleness.holds_at(trial_)) continue;
@@ -202,9 +205,9 @@ class GlobalSearch {
       is_sturdy = true;
       found.is_local = is_local;
     }
-    if (is_sturdy && best_.value < chosen.cutoff()) {
+    if (brittle_value < chosen.cutoff()) {
       found.is_optimal = false;
-      found.brittle_value = r_.own_value(best_.value);
+      found.brittle_value = r_.own_value(brittle_value);
     }
     if (std::isfinite(best_.value)) best_ = std::move(chosen);
   }
