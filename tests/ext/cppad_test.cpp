@@ -160,6 +160,17 @@ TEST_CASE("The tape gives exact sparse derivatives, and none that would not fit"
   CHECK(hessian.coeff(8, 7) == 1);
 }
 
+TEST_CASE("A negated sum keeps its sparse Hessian") {
+  const auto f = reverse_autodiff(
+      []<class T>(const Vector<T>& x, const Vector<T>& y) -> T { return -x.dot(y); });
+  bilevel::SparseEntries<double> hessian;
+  hessian.reset(20, 20);
+  f.sparse_hessian(Vec::Ones(10), Vec::Ones(10), hessian);
+  CHECK(hessian.entries().size() == 10);
+  for (const auto& [row, column, value] : hessian.entries())
+    CHECK((row == column + 10 && value == -1));
+}
+
 TEST_CASE("A problem of 400 variables is solved in reverse mode") {
   // y = min(x, 1), so each x settles where (x - 1)^2 + (x - 0.5)^2 is least.
   const auto upper = reverse_autodiff([]<class T>(const Vector<T>& x, const Vector<T>& y) -> T {

@@ -28,7 +28,8 @@ class Taped {
   [[nodiscard]] const Number& number() const { return number_; }
 
   friend Taped operator+(const Taped& a) { return a; }
-  friend Taped operator-(const Taped& a) { return Taped(-a.number_); }
+  /// CppAD takes its own negation for nonlinear, so a negated sum would get a dense Hessian.
+  friend Taped operator-(const Taped& a) { return Taped(a.number_ * T(-1)); }
   friend Taped operator+(const Taped& a, const Taped& b) { return Taped(a.number_ + b.number_); }
   friend Taped operator-(const Taped& a, const Taped& b) { return Taped(a.number_ - b.number_); }
   friend Taped operator*(const Taped& a, const Taped& b) { return Taped(a.number_ * b.number_); }
