@@ -11,7 +11,10 @@ namespace sweep_test {
 
 TEST_CASE("No random problem converges at a point that is not a solution") {
   int solvable = 0, converged = 0;
-  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+  // A brittle point at the root of the search, and a tie along which the lower solve drifts.
+  std::vector<std::uint64_t> seeds{2284, 9104};
+  for (std::uint64_t seed = 0; seed < 300; ++seed) seeds.push_back(seed);
+  for (const std::uint64_t seed : seeds) {
     const suite::Instance instance = suite::random_problem(seed);
     const suite::Trial trial = suite::trial(instance, {});
     CAPTURE(instance.name, trial.verdict.violation, trial.verdict.lower_gap, trial.verdict.descent);

@@ -178,8 +178,9 @@ class Certifier {
     // In an exact tie the leader has the choice, however close the two are.
     const auto suits_better = [&] {
       const T own = o_.upper_value(point), least = certificate.lower_value;
-      return o_.upper_value(reply.point) > own + tolerance_ * std::abs(own) &&
-             o_.lower_value_at(point) <= least + 64 * machine_epsilon<T> * std::abs(least) &&
+      const T terms = std::abs(least) + scales_.lower.objective * extent(o_.y(point));
+      return o_.upper_value(reply.point) > own + tolerance_ / 100 * std::abs(own) &&
+             o_.lower_value_at(point) <= least + 64 * machine_epsilon<T> * terms &&
              lower_violation(point) <= lower_violation(reply.point);
     };
     if (reply.excess <= feasibility() &&

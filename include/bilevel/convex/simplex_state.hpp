@@ -119,7 +119,7 @@ class SimplexState {
       limit = std::min(limit, std::max(space + tolerance, T(0)) / size);
       choices_.push_back({j, size, std::max(space, T(0))});
     });
-    if (length <= limit) return -1;
+    if (!(length > limit)) return -1;
     const Choice* found = nullptr;
     for (const Choice& choice : choices_) {
       if (choice.space / choice.size <= limit && (found == nullptr || choice.size > found->size))

@@ -189,7 +189,8 @@ class GlobalSearch {
   void prefer_sturdy(PieceOptimum<T>& found) {
     Brittleness<T> brittleness(kkt_, r_);
     r_.lp.work_limit = r_.lp.work() + thresholds.search_work;
-    if (!std::isfinite(best_.value) || !brittleness.holds_at(best_)) return;
+    // A walk prices the relaxation's gap, and has nowhere to go without one.
+    if (!std::isfinite(best_.value) || !(root_gap_ > 0) || !brittleness.holds_at(best_)) return;
     Incumbent<T> chosen = best_;
     const T brittle_value = best_.value;
     bool is_sturdy = false;

@@ -79,8 +79,13 @@ bool rows_conflict(const Oracle<T>& o, const Vector<T>& point, const Vector<T>& 
     const T flat = std::sqrt(machine_epsilon<T>);
     if (blas::distance(step, least.point) <= flat * distance + rounding) return true;
     const ProgramScales<T> scales{distance};
-    solver.solve(violation, thresholds.is_dense(violation.size(), 0),
-                 {.tolerance = flat / 100, .deadline = deadline, .scales = &scales}, least);
+    const bool dense = thresholds.is_dense(violation.size(), 0);
+    const ConvexRequest<T> request{
+        .tolerance = flat / 100, .deadline = deadline, .scales = &scales};
+    solver.solve(violation, dense, request, least);
+    // In a narrow conflict the values that guide those steps are mostly rounding.
+    if (dense && least.status == ConvexStatus::Inaccurate)
+      solver.refine(violation, dense, request, flat * distance, least);
   }
   return false;
 }
