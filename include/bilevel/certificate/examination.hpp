@@ -36,7 +36,8 @@ struct Examination {
   Deadline deadline;
   Evidence& evidence;  ///< Each test writes its own part.
   FollowerNotes<T>& follower;
-  bool was_refuted = false;  ///< An earlier solution of the run.
+  bool was_refuted = false;      ///< An earlier solution of the run.
+  T lower_bound = -infinity<T>;  ///< On F at all feasible points, if one is proved.
 };
 
 /// What a test holds against a point. An empty one holds nothing.

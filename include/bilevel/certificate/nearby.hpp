@@ -42,7 +42,11 @@ class NearbySearch : private Watcher {
   /// Ends with the search's budget.
   [[nodiscard]] Deadline deadline() { return e_.deadline.watched_by(this); }
   [[nodiscard]] T least_gain() const { return least_gain_; }
+  /// The slope that would just gain over the length of a kick, over F's typical one.
+  [[nodiscard]] T telling_slope() const { return least_gain_ / kick / e_.solution.upper_scale; }
   [[nodiscard]] Index work_left() const { return last_evaluation_ - o_.work(); }
+  /// Gives the search this many evaluations from now on.
+  void allow(Index work) { last_evaluation_ = o_.work() + work; }
   [[nodiscard]] bool is_over() { return best_.size() > 0 || stops(); }
 
   /// The point, moved at random. An entry that its set would hold moves the other way.
@@ -149,7 +153,7 @@ class NearbySearch : private Watcher {
   /// A positive `share` gives each side that many evaluations of its own.
   void follow_both_ways(Vector<T> direction, Index share = 0) {
     for (int side = 0; side < 2; ++side) {
-      if (share > 0) last_evaluation_ = o_.work() + share;
+      if (share > 0) allow(share);
       if (is_over()) return;
       follow(direction);
       blas::scale(direction, -1, direction);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bilevel/certificate/nearby.hpp"
+#include "bilevel/certificate/slope.hpp"
 #include "bilevel/forms/pairs.hpp"
 #include "bilevel/forms/reduced_problem.hpp"
 #include "bilevel/oracle/joint_program.hpp"
@@ -120,12 +120,17 @@ Finding<T> follow_every_entry(const Examination<T>& e, Finding<T> finding, T lea
 template <Real T>
 Finding<T> test_nearby(const Examination<T>& e) {
   NearbySearch<T> search(e);
+  if (e.solution.upper_value - search.least_gain() <= e.lower_bound) {
+    e.evidence.nearby = Proof::Proved;
+    return {};
+  }
   if (e.solution.softest.size() > 0) {
     search.follow_softest(e.solution.softest);
     return search.finding();
   }
   const Traits& t = e.traits;
   const bool by_newton = t.dense && t.pieces && !t.steep;
+  if (Finding<T> finding = follow_slope(e, search); finding.refutes()) return finding;
   const bool smooth_reply = !t.pairs && t.upper_rows == 0 && t.size() > thresholds.tiny_size;
   const bool in_x = !t.minimax && !t.priced && t.nx > 0 && (!by_newton || smooth_reply);
   const bool settled = in_x && settle_in_x(e, search);

@@ -245,7 +245,7 @@ class Run : private Watcher {
     for (auto test = tests.begin(); test != tests.end() && !finding.refutes(); ++test) {
       Certifier<T> judge = certifier(tolerance_);
       finding = test->run({oracle(), traits_, judge, solution_, tolerance_, deadline(), evidence,
-                           follower, ceiling_ < infinity<T>});
+                           follower, ceiling_ < infinity<T>, lower_bound});
       if (interruption()) return {};
       // A gain that rests on a reply which the follower would not choose is none.
       if (follower.searching && finding.better.size() > 0 && !finding.for_follower &&
