@@ -55,7 +55,8 @@ class Brittleness {
       const T z = r_.size_of(p, Held::Multiplier, v) * r_.units()[pair.multiplier.variable];
       const Index row = kkt_.owner(pair) - model.nx - model.ny;
       T square = row < 0 ? 1 : 0;
-      if (row >= 0) for_row(model.lower_rows.A, row, [&](Index, T entry) { square += entry * entry; });
+      if (row >= 0)
+        for_row(model.lower_rows.A, row, [&](Index, T entry) { square += entry * entry; });
       multipliers += z;
       pulls += z * std::sqrt(square);
     }

@@ -37,8 +37,9 @@ struct Suited {
 /// A problem's size beside the thresholds that shape its plan.
 inline std::string describe_size(const Layout& layout, const Thresholds& sizes) {
   return text("  for ", layout.size(), " variables and multipliers, by the thresholds: tiny to ",
-              sizes.tiny_size, ", interior points above ", sizes.interior_size, ", dense to ", sizes.dense_size, ", no escape above ",
-              sizes.huge_size, ", no global search above ", sizes.search_size, "\n");
+              sizes.tiny_size, ", interior points above ", sizes.interior_size, ", dense to ",
+              sizes.dense_size, ", no escape above ", sizes.huge_size, ", no global search above ",
+              sizes.search_size, "\n");
 }
 
 }  // namespace bilevel::detail
