@@ -75,7 +75,7 @@ TEST_CASE("an LP's solution passes at a degenerate vertex or on a face of ties")
     const auto verdict = bilevel::detail::Certifier<double>(oracle, solver, 1e-6).judge({point, 0});
     CAPTURE(seed);
     REQUIRE(verdict.certified());
-    CHECK(verdict.certificate.lower_value == Approx(cost.tail(n).dot(best)).margin(1e-8));
+    CHECK(verdict.certificate.lower_value == Approx(cost.tail(n).dot(y)).margin(1e-8));
   }
 }
 
