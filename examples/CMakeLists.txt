@@ -8,6 +8,7 @@ set_source_files_properties(tune/command_line.cpp PROPERTIES SKIP_UNITY_BUILD_IN
 # Its test trains a network, which needs the layer products unrolled under any preset.
 if(TARGET gan)
   target_compile_options(gan PRIVATE $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU,Clang>>:-O3>)
+  set_target_properties(gan PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 endif()
 
 # An example of one file runs with no arguments, and doubles as a test.

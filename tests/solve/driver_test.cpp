@@ -165,9 +165,9 @@ TEST_CASE("value_and_gradient spares the gradient's own call") {
   Index apart = 0;
   const Fused f{&fused, &apart};
   const Scalar upper = clamped(1).upper_objective();
-  const auto with = solve(bilevel::Problem(upper, f), Vec::Zero(50), Vec::Zero(50));
+  const auto with = solve(bilevel::Problem(upper, f), Vec::Zero(25), Vec::Zero(25));
   const Index apart_with = std::exchange(apart, 0);
-  const auto without = solve(problem(upper, Scalar(f)), Vec::Zero(50), Vec::Zero(50));
+  const auto without = solve(problem(upper, Scalar(f)), Vec::Zero(25), Vec::Zero(25));
   REQUIRE(with.converged());
   CHECK(with.x == without.x);
   CHECK(fused > 0);

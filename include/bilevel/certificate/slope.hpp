@@ -26,6 +26,7 @@ void descend_while_gaining(const Examination<T>& e, NearbySearch<T>& search,
                  path);
     const T to_beat = value - search.least_gain();
     if (!(path.value < to_beat)) return;
+    search.allow(thresholds.valley_work);
     Vector<T> point = whole(path.point);
     value = search.value_at(point);
     if (!(value < to_beat)) return;
@@ -55,7 +56,7 @@ Finding<T> follow_slope(const Examination<T>& e, NearbySearch<T>& search) {
   }
   search.allow(thresholds.valley_work);
   if (!t.minimax && !t.priced && t.nx > 0 && !search.is_over()) {
-    const ReducedProblem<T> reduced(e.oracle, centre, search.deadline());
+    const ReducedProblem<T> reduced(e.oracle, centre, e.deadline);
     descend_while_gaining<T, FirstOrder<T>>(
         e, search, reduced, {e.solution.upper_scale, Vector<T>::Ones(t.upper_rows)},
         blas::copy_of(e.oracle.x(centre)), [&](ConstRef<T> x) { return reduced.point(x); });
