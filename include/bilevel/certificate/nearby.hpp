@@ -43,7 +43,9 @@ class NearbySearch : private Watcher {
   [[nodiscard]] Deadline deadline() { return e_.deadline.watched_by(this); }
   [[nodiscard]] T least_gain() const { return least_gain_; }
   /// The slope that would just gain over the length of a kick, over F's typical one.
-  [[nodiscard]] T telling_slope() const { return least_gain_ / kick / e_.solution.upper_scale; }
+  [[nodiscard]] T telling_slope() const {
+    return least_gain_ / (kick * (1 + max_abs(o_.xy(centre_)))) / e_.solution.upper_scale;
+  }
   [[nodiscard]] Index work_left() const { return last_evaluation_ - o_.work(); }
   /// Gives the search this many evaluations from now on.
   void allow(Index work) { last_evaluation_ = o_.work() + work; }

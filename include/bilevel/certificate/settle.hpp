@@ -11,11 +11,9 @@ namespace bilevel::detail {
 /// leave an eighth of it or more at any other. Where pieces meet, both sides get a kick.
 template <Real T>
 void settle_on_pieces(const Examination<T>& e, NearbySearch<T>& search) {
-  const Vector<T>& centre = e.solution.point;
-  KktProgram<T> program(e.oracle, estimate_scales(e.oracle, centre), centre);
-  Pairs<T> pairs(program);
-  pairs.rescale(program.lift(centre));
-  pairs.look_at(program.lift(centre));
+  PiecesAtSolution<T> pieces(e);
+  KktProgram<T>& program = pieces.program;
+  Pairs<T>& pairs = pieces.pairs;
   const Sides own = pairs.identify(e.tolerance);
   DenseSqp<T> newton;
   for (const T side : {T(1), T(-1)}) {

@@ -77,9 +77,9 @@ struct Thresholds {
   /// The least evaluations for each side of a known direction of least curvature: a few warm solves
   /// on a factor (large).
   Index softest_work = 200;
-  /// A slope that is slight only beside F's steepest is followed, with this many evaluations to
-  /// show a gain. Above this size that waits for a run of a third as many (synthetic).
-  Index valley_size = 2000, valley_work = 3000;
+  /// A slope that is slight only beside F's steepest is followed, with this many evaluations for
+  /// each round to show a gain (stiff valleys).
+  Index valley_work = 3000;
   /// A problem that is given by matrices begins as if this many gradients had been spent (large).
   Index declared_credit = 4000;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 
 #include "bilevel/oracle/oracle.hpp"
 
@@ -28,7 +29,9 @@ class SaddleDerivative {
       o_.add_rows_gradient(o_.x(point), o_.y(point), in_z, o_.xy(sum));
       blas::fill(in_z, 0);
     }
-    if (max_abs(direction_) > 0) add_difference(point, sum);
+    // The difference's step would overflow on weights that have all but underflowed.
+    if (max_abs(direction_) > std::numeric_limits<T>::min() / machine_epsilon<T>)
+      add_difference(point, sum);
   }
 
   /// The gradient of dL/dy_j in (x, y).
