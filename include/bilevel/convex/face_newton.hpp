@@ -17,16 +17,18 @@ class FaceNewton {
   Index changes = 0;         ///< Of the face, by the last step.
   T distance = infinity<T>;  ///< That the variables were asked to move, in local lengths.
 
-  /// Holds the entries whose force on a bound is greater than their gap to it.
-  void start(const SaddleView<T>& view, const SaddlePoint<T>& from) {
+  /// Holds the entries whose force on a bound is greater than their gap to it. With `keeps_rows`
+  /// the active rows keep their values, where they would otherwise go to zero.
+  void start(const SaddleView<T>& view, const SaddlePoint<T>& from, bool keeps_rows) {
     point = from;
-    for (Vector<T>* v : {&stiffness_, &move_, &force_}) v->resize(view.size());
+    for (Vector<T>* v : {&stiffness_, &move_, &force_, &kept_}) v->resize(view.size());
     for (Index i = 0; i < view.size(); ++i) {
       const T wish = from.v[i] - from.slope[i] * view.unit[i] * view.unit[i] / view.energy;
       const bool held =
           wish < view.lower[i] || wish > view.upper[i] || view.lower[i] == view.upper[i];
       stiffness_[i] = held ? infinity<T> : 0;
       move_[i] = held ? std::clamp(wish, view.lower[i], view.upper[i]) - from.v[i] : 0;
+      kept_[i] = keeps_rows && !held && i >= view.variables() ? from.slope[i] : 0;
     }
   }
 
@@ -78,10 +80,10 @@ class FaceNewton {
   /// The slope after a step, to first order.
   void predict(const SaddleView<T>& view, const Vector<T>& step) {
     view.system.multiply(step, force_);
-    blas::generate(force_, [&](Index i) { return point.slope[i] + view.sign(i) * force_[i]; });
+    blas::generate(force_, [&](Index i) { return point.slope[i] - kept_[i] + view.sign(i) * force_[i]; });
   }
 
-  Vector<T> stiffness_, move_, step_, force_;
+  Vector<T> stiffness_, move_, step_, force_, kept_;
 };
 
 }  // namespace bilevel::detail

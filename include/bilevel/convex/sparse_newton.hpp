@@ -64,8 +64,8 @@ class SparseNewton {
 
   /// Active-set steps from a point, for as long as they close in. True if they end at a solution
   /// with a step within `distance`, which is then the best point.
-  bool land(const Point& from, T distance) {
-    face_.start(view_, from);
+  bool land(const Point& from, T distance, bool keeps_rows = false) {
+    face_.start(view_, from, keeps_rows);
     Index changes = view_.size();
     T error = from.error();
     for (int slips = 0; slips < 2 && !is_over();) {
@@ -249,7 +249,9 @@ detail::Refinement<T> SparseNewton<T>::refine(T tolerance, const Deadline& deadl
   early_stop_ = 0;
   if (distance_ > distance) {
     distance_ = infinity<T>;
-    if (!land(best_, distance) && has_walls_) follow_path(warm_level(), distance);
+    // Dependent rows that are each met within the tolerance may not all reach zero together.
+    const bool landed = land(best_, distance) || (is_solution(best_) && land(best_, distance, true));
+    if (!landed && has_walls_) follow_path(warm_level(), distance);
   }
   write(solution);
   return {distance_, distance_ <= distance};
