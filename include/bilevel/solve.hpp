@@ -95,7 +95,6 @@ class ProblemRunner final : public Runner<typename P::Scalar> {
   Result<T> run(Vector<T> point, std::optional<T> warm_penalty, const SolveOptions<T>& options,
                 bool escape, const Plan<T>& last_steps) {
     Result<T> first;
-    first.status = Status::LowerNotJointlyConvex;
     if (!begins_over_kinks()) {
       if constexpr (RegularisedLowerLevel<P>) {
         const SmoothPart<P> smooth(oracle_.problem(), oracle_);

@@ -34,6 +34,9 @@ class KinkSearch {
     }
   }
 
+  /// How near a kink the smooth steps of a run with this tolerance stop.
+  static T radius_at(T tolerance) { return std::clamp(10 * tolerance, T(1e-5), T(2e-3)); }
+
   /// Names the functor and the entry, and says what to do. Empty if there is no kink. At one in y,
   /// a smooth solve of the follower may have stuck anywhere.
   Finding<T> run(const Deadline& deadline) {
@@ -238,7 +241,7 @@ Finding<T> test_kinks(const Examination<T>& e) {
   const Status status = e.solution.status;
   const bool passed = status == Status::Converged;
   const bool stuck = status == Status::Stalled || status == Status::BackEndFailed;
-  const T close = std::clamp(10 * e.tolerance, T(1e-5), T(2e-3));
+  const T close = KinkSearch<T>::radius_at(e.tolerance);
   Finding<T> kink = KinkSearch<T>(e.oracle, e.solution.point, close).run(e.deadline);
   for (const T radius : {T(1e-2), T(0.3)}) {
     if (!kink.fault && !passed)

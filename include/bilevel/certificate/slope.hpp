@@ -77,10 +77,10 @@ Finding<T> follow_slope(const Examination<T>& e, NearbySearch<T>& search) {
                              [&](ConstRef<T> u) { return at.program.projected_point(u); });
   } else if (!t.minimax && !t.priced && t.nx > 0) {
     const ReducedProblem<T> reduced(e.oracle, e.solution.point, e.deadline);
-    descend_while_gaining<T>(
-        e, search, reduced, {e.solution.upper_scale, Vector<T>::Ones(t.upper_rows)},
-        blas::copy_of(e.oracle.x(e.solution.point)),
-        [&](ConstRef<T> x) { return reduced.point(x); });
+    descend_while_gaining<T>(e, search, reduced,
+                             {e.solution.upper_scale, Vector<T>::Ones(t.upper_rows)},
+                             blas::copy_of(e.oracle.x(e.solution.point)),
+                             [&](ConstRef<T> x) { return reduced.point(x); });
   }
   search.allow(budget);
   return search.is_over() ? search.finding() : Finding<T>{};

@@ -21,7 +21,7 @@ class ExactSolver {
   Refinement<T> refine(const ConvexProgram<T>& program, bool dense, const ConvexRequest<T>& request,
                        T tolerance, ConvexSolution<T>& solution) {
     if (dense && refinement_.bind(program, *request.scales))
-      return refinement_.refine(tolerance, request.deadline, solution);
+      return refinement_.refine(tolerance, request, solution);
     return large_.refine(program, request, tolerance, solution);
   }
 

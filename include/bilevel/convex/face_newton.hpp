@@ -80,7 +80,8 @@ class FaceNewton {
   /// The slope after a step, to first order.
   void predict(const SaddleView<T>& view, const Vector<T>& step) {
     view.system.multiply(step, force_);
-    blas::generate(force_, [&](Index i) { return point.slope[i] - kept_[i] + view.sign(i) * force_[i]; });
+    blas::generate(force_,
+                   [&](Index i) { return point.slope[i] - kept_[i] + view.sign(i) * force_[i]; });
   }
 
   Vector<T> stiffness_, move_, step_, force_, kept_;

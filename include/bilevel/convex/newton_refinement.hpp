@@ -23,13 +23,15 @@ class NewtonRefinement {
     return view_.bind(program, scales_);
   }
 
-  Refinement<T> refine(T tolerance, const Deadline& deadline, ConvexSolution<T>& solution) {
+  /// It keeps to the request's deadline, and follows a ray no further than its `divergence`.
+  Refinement<T> refine(T tolerance, const ConvexRequest<T>& request, ConvexSolution<T>& solution) {
     start(solution);
     const T allowed = distance_within(tolerance);
     const T goal = std::max(tolerance / 100, 8 * machine_epsilon<T>);
     Vector<T>& u = solution.point;
+    const T too_far = request.divergence * (1 + max_abs(u));
     Refinement<T> found;
-    for (int k = 0; k < most_steps && (k == 0 || !deadline.passed()); ++k) {
+    for (int k = 0; k < most_steps && (k == 0 || !request.deadline.passed()); ++k) {
       if (!linearise(u, goal)) return {};
       drop_specks();
       if (find_residual(u)) {
@@ -41,7 +43,7 @@ class NewtonRefinement {
       if (!solve_model(u, allowed, goal, found.proved)) return {};
       found.distance = find_residual(u, true) ? 0 : step_length(u);
       const bool settled = found.distance <= allowed / 2 && found.distance > last / 2;
-      if (found.distance <= goal || settled || !advance(u)) break;
+      if (found.distance <= goal || settled || !advance(u) || max_abs(u) > too_far) break;
     }
     program_->project(u);
     view_.export_multipliers(multipliers_, solution.multipliers);

@@ -250,7 +250,8 @@ detail::Refinement<T> SparseNewton<T>::refine(T tolerance, const Deadline& deadl
   if (distance_ > distance) {
     distance_ = infinity<T>;
     // Dependent rows that are each met within the tolerance may not all reach zero together.
-    const bool landed = land(best_, distance) || (is_solution(best_) && land(best_, distance, true));
+    const bool landed =
+        land(best_, distance) || (is_solution(best_) && land(best_, distance, true));
     if (!landed && has_walls_) follow_path(warm_level(), distance);
   }
   write(solution);

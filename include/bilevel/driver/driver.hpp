@@ -39,6 +39,8 @@ class Driver {
  private:
   using Step = typename Plan<T>::Step;
   static constexpr int most_refutations = 50;
+  /// What the certificate's tests may take, whatever their deadline.
+  static constexpr double unstoppable_evaluations = 100;
 
   Event advance(Method<T>& method) {
     if (run_.in_stage_ || ledger_.size() == 0) ledger_.begin(run_, plan_.method, false);
@@ -158,10 +160,8 @@ class Driver {
   }
 
   void judge_start(Method<T>& method) {
-    if (run_.interruption() || std::exchange(run_.start_judged_, true) || !method.use_all_rows())
-      return;
-    record("start", method,
-           [&] { run_.keep(run_.certifier(run_.tolerance()).judge({run_.start()})); });
+    if (run_.interruption() || run_.start_judged_ || !method.use_all_rows()) return;
+    record("start", method, [&] { run_.judge_start(run_.certifier(run_.tolerance())); });
   }
 
   /// In the run's new units: from the solution in the old ones, if there was one.
@@ -198,9 +198,8 @@ class Driver {
       answer.status = status;
       answer.details.clear();
       const Deadline left(run_.monitor().deadline().remaining() + time_limit_ / 20);
-      // The tests take up to a hundred evaluations, whatever their deadline.
       const auto evaluations = static_cast<double>(run_.own_oracle().evaluations);
-      if (left.remaining() * evaluations > 100 * run_.monitor().seconds())
+      if (left.remaining() * evaluations > unstoppable_evaluations * run_.monitor().seconds())
         diagnose(run_, plan_.tests, left, answer.point, answer);
     } else if (method.use_all_rows()) {
       answer = salvage(method, status);
@@ -264,8 +263,8 @@ class Driver {
     if (!late && !run_.start_judged_) {
       ledger_.begin(run_, "start", true);
       if (may_stop) ledger_.show(run_, method);
-      const bool feasible = (run_.keep(certifier.judge({run_.start()})), run_.last().feasible());
-      ledger_.set_outcome(feasible ? "feasible" : "no gain");
+      run_.judge_start(certifier);
+      ledger_.set_outcome(run_.last().feasible() ? "feasible" : "no gain");
     }
     ledger_.begin(run_, only_start ? "start" : "certificate", true);
     if (may_stop) ledger_.show(run_, method);

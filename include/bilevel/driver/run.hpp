@@ -105,6 +105,17 @@ class Run : private Watcher {
     return false;
   }
 
+  /// The start with the follower's reply to its x, if there is one. It is judged and kept once.
+  const Vector<T>& judge_start(Certifier<T> judge) {
+    if (replied_start_.size() > 0) return replied_start_;
+    Verdict<T> verdict = judge.judge({start_});
+    verdict.found_by = "start";
+    replied_start_ = verdict.point;
+    start_judged_ = true;
+    keep(std::move(verdict));
+    return replied_start_;
+  }
+
   /// Saves the certificate a second search over the pieces at the solution, and perhaps one for the
   /// least curvature.
   void note_pieces(Proof proof, Vector<T> softest = {}) {
@@ -117,9 +128,8 @@ class Run : private Watcher {
     const bool was_start = feasible_.found_by == "start";
     judge_again(std::exchange(feasible_, {}));
     if (!start_judged_ || was_start || !follower.searching) return;
-    Verdict<T> verdict = certifier(tolerance_).judge({start_});
-    verdict.found_by = "start";
-    keep(std::move(verdict));
+    replied_start_.resize(0);
+    judge_start(certifier(tolerance_));
   }
 
   FollowerNotes<T> follower;
@@ -164,6 +174,7 @@ class Run : private Watcher {
     }
     for (Vector<T>& well : follower.wells) next.to_scaled(well = to_own(std::move(well)), 0);
     scaled_ = std::make_unique<ScaledOracle<T>>(own_, std::move(next));
+    replied_start_.resize(0);
     ++unit_changes_;
     doubted_ = stricter;
     if (!stricter) return;
@@ -304,7 +315,7 @@ class Run : private Watcher {
   Run* outer_ = nullptr;
   std::unique_ptr<ScaledOracle<T>> scaled_;
   Traits traits_;
-  Vector<T> start_;
+  Vector<T> start_, replied_start_;
   Vector<T> unjudged_;  // a point worth going on from, which came too late or in other units
   T tolerance_;
   Monitor<T> monitor_;

@@ -163,10 +163,13 @@ class ReducedProblem final : public ConvexProgram<T> {
         !dense_ && o_.steep_bounds && o_.ny + o_.nz <= thresholds.steep_dense_size;
     const Index newton_steps = o_.steep_bounds ? 100 : amount == 0 ? 50 : 15;
     const Index gradient_steps = may_switch ? 200 : 2000;
-    const ConvexRequest<T> request{.tolerance = accuracy,
-                                   .max_iterations = dense_ ? newton_steps : gradient_steps,
-                                   .deadline = deadline_,
-                                   .scales = &scales_};
+    // A tilt that takes y far has made it jump, however it ends.
+    const ConvexRequest<T> request{
+        .tolerance = accuracy,
+        .max_iterations = dense_ ? newton_steps : gradient_steps,
+        .deadline = deadline_,
+        .scales = &scales_,
+        .divergence = amount == 0 ? ConvexRequest<T>{}.divergence : 1000};
     solver_.solve(lower_, dense_, request, solution_);
     work_ += solution_.iterations * (dense_ ? o_.ny : 1);
     const bool inaccurate = solution_.status == ConvexStatus::Inaccurate;

@@ -179,7 +179,7 @@ class ImplicitDescent {
                                     ": keep x in a Box that ends well short of that.")};
     } else if (o_.size() > thresholds.tiny_size) {
       // Smooth steps stick right at a kink.
-      const T close = std::clamp(10 * tolerance_, T(1e-5), T(2e-3));
+      const T close = KinkSearch<T>::radius_at(tolerance_);
       run_.fault = KinkSearch<T>(o_, tracker_.trial(), close).run(run_.deadline());
     }
   }

@@ -63,12 +63,16 @@ class InteriorPointStage {
   InteriorPointStage(Run<T>& run, Approach approach)
       : run_(run), o_(run.oracle()), approach_(approach) {}
 
-  /// False if the factor is too large.
+  /// A path from afar begins at the run's start. False if the factor is too large.
   bool go(Vector<T> point) {
-    Verdict<T> first = run_.certifier(run_.tolerance()).judge({std::move(point)});
-    point = first.point;
-    run_.keep(std::move(first));
-    if (!approach_.stays_close && !follow(point, wide)) return has_factor_;
+    Certifier<T> certifier = run_.certifier(run_.tolerance());
+    if (approach_.stays_close) {
+      Verdict<T> first = certifier.judge({std::move(point)});
+      point = first.point;
+      run_.keep(std::move(first));
+    } else if (point = run_.judge_start(certifier); !follow(point, wide)) {
+      return has_factor_;
+    }
     if (!run_.certified() || run_.beaten())
       follow(run_.feasible().feasible() ? Vector<T>(run_.feasible().point) : point, close);
     return has_factor_;

@@ -96,7 +96,8 @@ bool has_free_follower(const Oracle<T>& o, bool smooth_follower) {
          t.ny > thresholds.tiny_size;
 }
 
-/// Goes on from a run that failed at kinks, if the problem is small or its follower is as above.
+/// Begins, or goes on from an `earlier` run that failed at kinks, if the problem is small or its
+/// follower is as above.
 template <Real T>
 Result<T> run_over_kinks(const Oracle<T>& o, Vector<T> point, bool smooth_follower,
                          const SolveOptions<T>& options, const Plan<T>& last_steps,
@@ -111,7 +112,8 @@ Result<T> run_over_kinks(const Oracle<T>& o, Vector<T> point, bool smooth_follow
         run_replies<T>(o, lower, reply_plan(kink_descent(&tracker), true).then(last_steps), point,
                        false, false, options, earlier);
     // A failure says less than the earlier one did, unless that only blamed the method.
-    if (result.status != Status::Stalled || earlier.status == Status::LowerNotJointlyConvex) {
+    if (result.status != Status::Stalled || earlier.stages.empty() ||
+        earlier.status == Status::LowerNotJointlyConvex) {
       earlier = std::move(result);
     } else {
       earlier.stages = std::move(result.stages);
