@@ -26,9 +26,8 @@ struct Thresholds {
   /// and broadens its gap function (learning).
   Index many_leaders = 10;
   /// Up to this many, a descent that ends with entries on plateaus tries again from nearer its
-  /// start: 8 times, and up to 24 within this many evaluations. Among more of them the luck evens
-  /// out (learning).
-  Index plateau_retries = 64, retry_work = 20'000;
+  /// start. Among more of them the luck evens out (learning).
+  Index plateau_retries = 64;
   /// Up to this many lower variables, its slow solves get a dense factor of the Hessian (learning).
   Index factored_follower = 2000;
   /// Up to this many variables beside a NormPenalty, a Hessian that is not diagonal is held as a
@@ -54,11 +53,10 @@ struct Thresholds {
   /// Above this size a second search costs many times the first (sweep_solvers), and measuring the
   /// units of variables near 1 adds a tenth to a solve (synthetic).
   Index huge_size = 20'000;
-  /// BiC-GAFFA's steps before it counts as slow: on a small problem, and on a large one that is
-  /// close or far. Each handover makes it four times as patient (bolib, sweep_solvers).
-  Index small_patience = 40, close_patience = 180, far_patience = 400;
-  /// How often it hands over, on a small problem and on a large one (random_sweep).
-  int small_handovers = 4, large_handovers = 3;
+  /// BiC-GAFFA's steps before it counts as slow, on a small problem and on a large one. Each of its
+  /// handovers makes it four times as patient (bolib, sweep_solvers, random_sweep).
+  Index small_patience = 40, large_patience = 180;
+  int handovers = 4;
   /// iP-DCA's steps that choose a region before it counts as slow (ip_dca, ridge).
   Index dca_patience = 5;
   /// Up to this many variables half of the seeded starts are solved, and above it a quarter

@@ -45,11 +45,10 @@ class GaffaMethod : public Method<T> {
     s.new_stage = std::exchange(s.stages, loop_.stages()) != loop_.stages();
     // Where F's gradient vanishes the penalty leaves no error, and the loop needs no help.
     const bool exact = m.stationarity <= run.tolerance() / 2 && m.infeasibility <= run.tolerance();
-    if (!hands_over_ || exact || is_spent(run)) return stopping_test(run);
+    if (!hands_over_ || exact || is_spent()) return stopping_test(run);
     const bool close = m.infeasibility <= T(0.1);
-    const Index patience = run.traits().dense ? thresholds.small_patience
-                           : close            ? thresholds.close_patience
-                                              : thresholds.far_patience;
+    const Index patience =
+        run.traits().dense ? thresholds.small_patience : thresholds.large_patience;
     // Near steep bounds the loop's steps do not hold.
     const bool slow =
         iteration() >= patience << (2 * s.handovers) || (run.traits().steep && s.handovers == 0);
@@ -101,10 +100,7 @@ class GaffaMethod : public Method<T> {
 
   [[nodiscard]] T penalty() const { return put_off_.value_or(loop_.state().penalty); }
 
-  [[nodiscard]] bool is_spent(const Run<T>& run) const {
-    return since_start_.handovers >=
-           (run.traits().dense ? thresholds.small_handovers : thresholds.large_handovers);
-  }
+  [[nodiscard]] bool is_spent() const { return since_start_.handovers >= thresholds.handovers; }
 
   [[nodiscard]] Event stopping_test(const Run<T>& run) const {
     const GaffaMeasures<T>& m = loop_.measures();
@@ -112,7 +108,7 @@ class GaffaMethod : public Method<T> {
         iteration() >= since_start_.next_test) {
       return Event::Settled;
     }
-    const bool hopeless = since_start_.new_stage && is_spent(run) && m.infeasibility > T(1e-2);
+    const bool hopeless = since_start_.new_stage && is_spent() && m.infeasibility > T(1e-2);
     return loop_.stages() > (hopeless ? 4 : 30) ? Event::Failed : Event::None;
   }
 

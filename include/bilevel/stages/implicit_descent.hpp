@@ -72,18 +72,12 @@ class ImplicitDescent {
       Vector<T> best, x(o_.nx);
       T to_beat = infinity<T>;
       Random random(12);
-      const Index last_work = o_.work() + thresholds.retry_work;
-      // Six that all come back show that there is little else to find.
-      for (int round = 0, back = 0; round <= 24 && !run_.interruption(); ++round) {
+      for (int round = 0; round <= 8 && !run_.interruption(); ++round) {
         if (round == 0 || (descent_.start(x) && settle(to_beat) && descent_.value() < to_beat)) {
           best = tracker_.point();
           to_beat = descent_.value() - least_gain();
           checkpoints_.judge(best);
-          back = 0;
-        } else if (descent_.value() < to_beat + 4 * least_gain()) {
-          ++back;
         }
-        if ((round == 6 && back == 6) || (round >= 8 && o_.work() > last_work)) break;
         blas::generate(x, [&](Index j) {
           return std::clamp(best[j], x0[j] - 4, x0[j] + 4) + static_cast<T>(random.uniform(-4, 4));
         });

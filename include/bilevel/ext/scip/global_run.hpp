@@ -123,7 +123,7 @@ class GlobalRun {
     for (auto& step : plan.steps) std::erase(step.events, Event::Certified);
     // The tree needs most of the time for its bound.
     SolveOptions<double> local = local_options(monitor_.deadline().remaining() / 4, true);
-    local.max_iterations = thresholds.far_patience;
+    local.max_iterations = 2 * thresholds.large_patience;
     return drive(std::move(plan), start, false, local);
   }
 
