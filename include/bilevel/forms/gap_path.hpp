@@ -13,7 +13,7 @@ namespace bilevel::detail {
 /// times F's scale over f's. It ends when the pairs are nearly complementary, or F reaches
 /// `value_to_beat`. Returns the program's variables and multipliers there.
 template <Real T>
-ConvexSolution<T> close_pairs(const KktProgram<T>& program, Pairs<T>& pairs, const Vector<T>& start,
+ConvexSolution<T> close_pairs(KktProgram<T>& program, Pairs<T>& pairs, const Vector<T>& start,
                               T first_weight, ConvexRequest<T> request, T value_to_beat,
                               SmoothSolver<T>& newton) {
   pairs.rescale(start);
@@ -27,6 +27,7 @@ ConvexSolution<T> close_pairs(const KktProgram<T>& program, Pairs<T>& pairs, con
   // Soft rows would let a pair close on the wrong side for free.
   request.first_stiffness = 5;
   FirstOrder<T> first_order;
+  program.set_rough(!tiny && std::same_as<T, double>);
   ConvexSolution<T> path{.point = penalised.lift(start)};
   Vector<T> u = start;
   T last_gap = infinity<T>;
@@ -53,6 +54,7 @@ ConvexSolution<T> close_pairs(const KktProgram<T>& program, Pairs<T>& pairs, con
     const T gap = (path.value - value) / penalised.weight;
     penalised.weight *= gap > T(0.85) * std::exchange(last_gap, gap) ? T(2.5) : T(1.5);
   }
+  program.set_rough(false);
   path.point = std::move(u);
   return path;
 }

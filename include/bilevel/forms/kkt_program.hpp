@@ -83,6 +83,9 @@ class KktProgram final : public ConvexProgram<T> {
   /// The size that T_j has if the lower level is well scaled.
   [[nodiscard]] T natural_scale(Index j) const { return level_ / unit_[j]; }
 
+  /// For first-order steps to a loose tolerance.
+  void set_rough(bool rough) { derivative_.rough = rough; }
+
   void set_sides(const Sides& sides) {
     lower_ = floor_;
     upper_ = ceiling_;
@@ -138,7 +141,7 @@ class KktProgram final : public ConvexProgram<T> {
   T evaluate(ConstRef<T> u, Ref<T> values) const override {
     const auto v = o_.yz(point(u));
     auto map = blas::head(values, lower_size());
-    saddle_map<T>(o_, o_.x(point_), v, map);
+    derivative_.map(point_, map);
     for (Index j = lower_size(); j < pairs(); ++j) {
       set_row(j).add_gradient(v, unit_[j] * u[o_.nx + j], map);
       values[j] = -set_row(j).value(v);

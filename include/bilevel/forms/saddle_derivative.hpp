@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "bilevel/oracle/oracle.hpp"
+#include "bilevel/lower/saddle.hpp"
 
 namespace bilevel::detail {
 
@@ -18,6 +18,19 @@ class SaddleDerivative {
         probe_(oracle.ny + oracle.nz),
         ahead_(oracle.size()),
         behind_(oracle.size()) {}
+
+  /// A rough derivative takes L's gradient from the last `map` as one end of its difference, which
+  /// saves a gradient in three and leaves about five digits.
+  bool rough = false;
+
+  void map(ConstRef<T> point, Ref<T> out) {
+    if (!rough) return saddle_map<T>(o_, o_.x(point), o_.yz(point), out);
+    mapped_ = point;
+    base_.resize(o_.size());
+    o_.gradient_xyz(o_.x(point), o_.y(point), o_.z(point), base_);
+    blas::copy(blas::head(out, o_.ny), o_.y(base_));
+    blas::scale(blas::tail(out, o_.nz), -1, o_.z(base_));
+  }
 
   /// Adds the gradient of w . T in (x, y, z).
   void add_product(ConstRef<T> point, ConstRef<T> w, Ref<T> sum) {
@@ -53,12 +66,17 @@ class SaddleDerivative {
       blas::combine(probe_, v, distance, direction_);
       const auto y = blas::head(probe_, o_.ny);
       const auto z = blas::tail(probe_, o_.nz);
-      o_.gradient_xy(o_.x(point), y, z, o_.xy(out));
-      if (out.size() == o_.size()) o_.gradient_z(o_.x(point), y, z, o_.z(out));
+      out.size() == o_.size() ? o_.gradient_xyz(o_.x(point), y, z, out)
+                              : o_.gradient_xy(o_.x(point), y, z, out);
       return all_finite(out);
     };
     auto ahead = blas::head(ahead_, sum.size());
     auto behind = blas::head(behind_, sum.size());
+    const bool has_base = rough && mapped_.size() > 0 && blas::distance(mapped_, point) == 0;
+    if (has_base && gradient_at(length, ahead)) {
+      blas::add(ahead, -1, blas::head(base_, sum.size()));
+      return blas::add(sum, 1 / length, ahead);
+    }
     T span = 2 * length;
     if (!gradient_at(length, ahead) && gradient_at(0, ahead)) span -= length;
     if (!gradient_at(-length, behind) && gradient_at(0, behind)) span -= length;
@@ -67,7 +85,7 @@ class SaddleDerivative {
   }
 
   const Oracle<T>& o_;
-  Vector<T> direction_, probe_, ahead_, behind_;
+  Vector<T> direction_, probe_, ahead_, behind_, mapped_, base_;
 };
 
 }  // namespace bilevel::detail

@@ -14,8 +14,7 @@ namespace bilevel::detail {
 template <Real T>
 Vector<T> lagrangian_gradient(const Oracle<T>& o, const Vector<T>& point) {
   Vector<T> gradient(o.size());
-  o.gradient_xy(o.x(point), o.y(point), o.z(point), o.xy(gradient));
-  o.gradient_z(o.x(point), o.y(point), o.z(point), o.z(gradient));
+  o.gradient_xyz(o.x(point), o.y(point), o.z(point), gradient);
   return gradient;
 }
 

@@ -21,8 +21,7 @@ T lagrangian(const Oracle<T>& o, ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Re
 /// The monotone map (grad_y L, -grad_z L) at (x, v), with v = (y, z).
 template <Real T>
 void saddle_map(const Oracle<T>& o, ConstRef<T> x, ConstRef<T> v, Ref<T> out) {
-  o.gradient_y(x, blas::head(v, o.ny), blas::tail(v, o.nz), blas::head(out, o.ny));
-  o.gradient_z(x, blas::head(v, o.ny), blas::tail(v, o.nz), blas::tail(out, o.nz));
+  o.gradient_yz(x, blas::head(v, o.ny), blas::tail(v, o.nz), out);
   blas::scale(blas::tail(out, o.nz), -1, blas::tail(out, o.nz));
 }
 

@@ -42,6 +42,13 @@ class MinimaxOracle final : public OracleBase<Held> {
   void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
     write_gradient(problem().lower_objective(), x, y, z, this->x(first_), this->y(first_), out);
   }
+  void gradient_xyz(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
+    write_gradient(problem().lower_objective(), x, y, z, this->x(out), this->y(out), this->z(out));
+  }
+  void gradient_yz(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const override {
+    write_gradient(problem().lower_objective(), x, y, z, this->x(first_), blas::head(out, this->ny),
+                   blas::tail(out, this->nz));
+  }
 
  private:
   template <class Functor>

@@ -112,6 +112,15 @@ class Oracle : public Layout {
   virtual void gradient_y(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const = 0;
   /// For a constrained problem, the values of g and h.
   virtual void gradient_z(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const = 0;
+  /// Several parts at once, which a minimax problem's f gives for the price of one.
+  virtual void gradient_xyz(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const {
+    gradient_xy(x, y, z, xy(out));
+    gradient_z(x, y, z, this->z(out));
+  }
+  virtual void gradient_yz(ConstRef<T> x, ConstRef<T> y, ConstRef<T> z, Ref<T> out) const {
+    gradient_y(x, y, z, blas::head(out, ny));
+    gradient_z(x, y, z, blas::tail(out, nz));
+  }
   /// Adds the gradient of weights . (g, h) in (x, y).
   virtual void add_rows_gradient(ConstRef<T> /*x*/, ConstRef<T> /*y*/, ConstRef<T> /*weights*/,
                                  Ref<T> /*sum*/) const {}

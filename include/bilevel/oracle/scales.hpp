@@ -99,8 +99,8 @@ Vector<T> typical_primal_gradient(const Oracle<T>& o, ConstRef<T> point, Index e
 template <Real T>
 ProblemScales<T> estimate_scales(const Oracle<T>& o, std::type_identity_t<ConstRef<T>> point) {
   const auto lower = [&](ConstRef<T> at, Ref<T> out) {
-    o.gradient_y(o.x(at), o.y(at), o.z(at), blas::head(out, o.ny));
-    if (o.minimax) o.gradient_z(o.x(at), o.y(at), o.z(at), blas::tail(out, o.nz));
+    o.minimax ? o.gradient_yz(o.x(at), o.y(at), o.z(at), out)
+              : o.gradient_y(o.x(at), o.y(at), o.z(at), out);
   };
   ProblemScales<T> scales;
   scales.slopes =
