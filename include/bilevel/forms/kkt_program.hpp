@@ -210,6 +210,11 @@ class KktProgram final : public ConvexProgram<T> {
   }
 
   [[nodiscard]] bool separable() const override { return o_.separable(Block::X); }
+  /// Its Hessian by probing would be a difference of differences. SparseKkt has the matrices.
+  [[nodiscard]] Sparsity sparsity(ConstRef<T> /*u*/, Index /*colours*/,
+                                  const Deadline& /*deadline*/) const override {
+    return o_.minimax ? Sparsity::Unknown : Sparsity::Refused;
+  }
 
  private:
   [[nodiscard]] Index lower_size() const { return o_.ny + o_.nz; }

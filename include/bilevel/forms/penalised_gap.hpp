@@ -30,6 +30,7 @@ class PenalisedGap final : public ConvexProgram<T> {
   }
 
   T penalty;
+  T accuracy = 0;  ///< Of theta* and lambda*, relative to their size.
 
   [[nodiscard]] Vector<T> lift(Vector<T> point) const {
     blas::generate(point, [&](Index j) { return point[j] / unit_[j]; });
@@ -108,14 +109,14 @@ class PenalisedGap final : public ConvexProgram<T> {
     return largest;
   }
 
-  /// Iterates the maximisers' fixed-point map down to rounding; false if it does not contract.
+  /// Iterates the maximisers' fixed-point map; false if it does not contract.
   bool respond(ConstRef<T> u) const {
     point(u);
     if (!all_finite(responses_)) blas::copy(responses_, o_.yz(point_));
     auto next_theta = blas::head(next_, o_.ny);
     auto next_lambda = blas::tail(next_, o_.nz);
     T change = infinity<T>;
-    for (int k = 0; k < 100 && change > 4 * machine_epsilon<T>; ++k) {
+    for (int k = 0; k < 100 && change > std::max(accuracy, 4 * machine_epsilon<T>); ++k) {
       o_.gradient_y(o_.x(point_), theta(), o_.z(point_), next_theta);
       o_.gradient_z(o_.x(point_), o_.y(point_), lambda(), next_lambda);
       blas::combine(next_theta, o_.y(point_), -s_.gamma1, next_theta);
@@ -126,7 +127,7 @@ class PenalisedGap final : public ConvexProgram<T> {
       blas::copy(responses_, next_);
       if (change >= last && change <= 1000 * machine_epsilon<T>) break;
     }
-    return change <= std::sqrt(machine_epsilon<T>) && all_finite(responses_);
+    return change <= std::max(accuracy, std::sqrt(machine_epsilon<T>)) && all_finite(responses_);
   }
 
   const Oracle<T>& o_;

@@ -32,6 +32,8 @@ void finish_by_penalty(Run<T>& run, const Candidate<T>& from) {
     const bool final = infeasibility <= growth * growth * goal;
     const T accuracy =
         final ? tolerance / 4 : std::max(std::min(infeasibility, T(1)) / 100, tolerance);
+    // The gradient is as large as F's, and rests on the maximisers' distance from the point.
+    program.accuracy = accuracy * std::min(infeasibility, T(1)) / 100;
     solver.solve(program,
                  {.tolerance = accuracy,
                   .max_iterations = most_iterations,
