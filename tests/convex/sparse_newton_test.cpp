@@ -62,6 +62,26 @@ TEST_CASE("A long chain of equalities is solved to rounding") {
   CHECK(solver.factor_entries() < 10 * 20'000);
 }
 
+TEST_CASE("A solution between opposite rows that are all but dependent is confirmed where it is") {
+  // min |u - 1|^2 / 2 with -1e-9 <= u <= 1e-9 as rows, both with a multiplier.
+  constexpr int n = 200;
+  MatrixProgram<> program(n, 2 * n);
+  planted::Entries entries;
+  for (int i = 0; i < n; ++i) entries.emplace_back(i, i, 1);
+  program.Q.setFromTriplets(entries.begin(), entries.end());
+  for (int i = 0; i < n; ++i) entries.emplace_back(n + i, i, -1);
+  program.A.setFromTriplets(entries.begin(), entries.end());
+  program.c.setConstant(-1);
+  program.b.setConstant(1e-9);
+  ConvexSolution<> solution{.point = Vec::Zero(n), .multipliers = Vec::Constant(2 * n, 0.01)};
+  solution.multipliers.head(n).array() += 1;
+  SparseNewton<> solver;
+  solver.solve(program, {.tolerance = 5e-8}, solution);
+  CHECK(solver.refine(1e-7, {}, solution).proved);
+  CHECK(solution.point.norm() < 1e-7);
+  CHECK(solution.iterations <= 4);
+}
+
 TEST_CASE("An infeasible program comes with Farkas's weights") {
   MatrixProgram<> program = chain(200);
   program.upper[150] = 140;

@@ -96,4 +96,15 @@ TEST_CASE_METHOD(Fixture, "an oracle in other variables has the same values") {
   check_gradient(detail::KktProgram<double>(scaled, estimate_scales(scaled, u), u), u, 1e-5);
 }
 
+TEST_CASE_METHOD(Fixture, "the KKT gradient holds when rough, and under weights that underflow") {
+  detail::KktProgram<double> program(oracle, estimate_scales(oracle, solution), solution);
+  const Vec u = program.lift(elsewhere);
+  Vec rows(program.rows()), plain(u.size()), slight(u.size());
+  program.gradient(u, Vec::Zero(rows.size()), plain);
+  program.gradient(u, Vec::Constant(rows.size(), 1e-320), slight);
+  CHECK(slight.isApprox(plain));
+  program.set_rough(true);
+  check_gradient(program, u, 1e-4);
+}
+
 }  // namespace restatements_test

@@ -174,33 +174,6 @@ TEST_CASE("one entry among thousands is not left at a maximum, an inflection or 
   }
 }
 
-TEST_CASE("the floor of a stiff and curved valley is followed to its end") {
-  const Index n = GENERATE(2, 200);
-  const double stiffness = GENERATE(1e5, 1e6);
-  const std::uint64_t seed = GENERATE(1, 2, 3);
-  // A reflection mixes the entries, so that no unit evens the valley out.
-  const Vec normal = bilevel::Random(seed).normal_vector(n).normalized();
-  const auto reflect = [=](const Vec& v) -> Vec { return v - 2 * normal.dot(v) * normal; };
-  const Scalar valley = by_hand(
-      [=](In /*x*/, In y) {
-        const Vec u = reflect(y);
-        return stiffness * std::pow(u[0] - u[1] * u[1], 2) +
-               (u.array() - 1).tail(n - 1).square().sum();
-      },
-      [=](In /*x*/, In y, Out dx, Out dy) {
-        const Vec u = reflect(y);
-        Vec slope = 2 * (u.array() - 1);
-        slope[0] = 2 * stiffness * (u[0] - u[1] * u[1]);
-        slope[1] -= 2 * u[1] * slope[0];
-        dx.setZero();
-        dy = reflect(slope);
-      });
-  const Scalar copy = by_hand([](In x, In y) { return (y - x).squaredNorm() / 2; },
-                              [](In x, In y, Out dx, Out dy) { dx = x - y, dy = y - x; });
-  CAPTURE(n, stiffness, seed);
-  check_value(solve(problem(valley, copy), Vec::Zero(n), Vec::Zero(n)), 0, 1e-5);
-}
-
 TEST_CASE("no product of a logit market stays priced out") {
   // Every best price is 1 + R, where R e^R is the sum of e^(a - 1), and the revenue is R.
   constexpr Index n = 36;

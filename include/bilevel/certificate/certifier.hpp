@@ -4,7 +4,6 @@
 
 #include "bilevel/certificate/recession.hpp"
 #include "bilevel/core/result.hpp"
-#include "bilevel/lower/gap_weights.hpp"
 #include "bilevel/lower/lower_solver.hpp"
 
 namespace bilevel::detail {
@@ -17,7 +16,6 @@ struct Candidate {
   /// far F can still fall, over its scale.
   T residual = infinity<T>;
   bool by_values = false;
-  const GapWeights<T>* weights = nullptr;  ///< Of the gap function that led to it, if one did.
 };
 
 /// What the certificate makes of a candidate. Its point solves the lower level if any was found.
@@ -29,6 +27,9 @@ struct Verdict {
   T upper_value = not_a_number<T>;
   bool by_values = false;
   T upper_scale = 1;  ///< F's typical slope.
+  /// Of a certified point: |F| + |grad F| there if that is less, since a steep term in F must not
+  /// hide the gain in a gentle one.
+  T local_scale = 1;
   /// If x runs off while F settles: what F may still gain on the way, and else zero.
   T horizon_gain = 0;
   Certificate<T> certificate{};
@@ -264,6 +265,10 @@ Verdict<T> Certifier<T>::judge(Candidate<T> candidate) {
     verdict.status = *fault;
   } else if (certificate.passed()) {
     verdict.status = Status::Converged;
+    Vector<T> slope(o_.size());
+    o_.upper_gradient(point, slope);
+    verdict.local_scale =
+        std::clamp(std::abs(value) + blas::norm(slope), tolerance_ * scales_.upper, scales_.upper);
     certificate.evidence.lower = reply.exact || reply.proven ? Proof::Proved : Proof::Searched;
   }
   return verdict;

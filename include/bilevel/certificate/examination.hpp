@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bilevel/certificate/certifier.hpp"
+#include "bilevel/lower/gap_weights.hpp"
 #include "bilevel/oracle/traits.hpp"
 
 namespace bilevel::detail {
@@ -17,7 +18,8 @@ struct FollowerNotes {
 
   LowerSolver<T>* local = nullptr;  ///< The method's, which may move between two steps.
   std::unique_ptr<LowerSolver<T>> searching{};
-  bool suspected = false;          ///< It has shown a sign of not being convex.
+  const GapWeights<T>* gap_weights = nullptr;  ///< The loop's, if it has measured some.
+  bool suspected = false;                      ///< It has shown a sign of not being convex.
   bool misled = false;             ///< A local solution has proved not to be its best reply.
   std::vector<Vector<T>> wells{};  ///< Points with the local solutions that it had most recently.
   std::uint64_t searches = 0;      ///< Each has its own seed.

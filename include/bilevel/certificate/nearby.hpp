@@ -26,16 +26,13 @@ class NearbySearch : private Watcher {
                                               examination.was_refuted
                                                   ? thresholds.nearby_work(o_.size(), 0)
                                                   : 0)) {
-    // A steep term in F must not hide the gain in a gentle one.
-    Vector<T> slope(o_.size());
-    o_.upper_gradient(centre_, slope);
-    const T typical = e_.solution.upper_scale;
-    const T local =
-        std::clamp(std::abs(value_) + blas::norm(slope), e_.tolerance * typical, typical);
-    least_gain_ =
-        share * e_.tolerance * (e_.solution.by_values ? typical * extent(o_.xy(centre_)) : local) +
-        64 * machine_epsilon<T> * std::abs(value_);
-    least_gain_ = std::max(least_gain_, e_.solution.horizon_gain);
+    const Verdict<T>& at = e_.solution;
+    // By values F is only known beside its typical change, which a stiff term can make huge.
+    const T scale = at.by_values ? std::min(at.upper_scale * extent(o_.xy(centre_)),
+                                            (1 + std::abs(value_)) / std::sqrt(e_.tolerance) / 10)
+                                 : at.local_scale;
+    least_gain_ = share * e_.tolerance * scale + 64 * machine_epsilon<T> * std::abs(value_);
+    least_gain_ = std::max(least_gain_, at.horizon_gain);
     best_value_ = value_ - least_gain_;
   }
 
@@ -200,17 +197,5 @@ class NearbySearch : private Watcher {
   T least_gain_ = 0, best_value_ = 0;
   Vector<T> best_;
 };
-
-/// The test for functors with kinks, which no descent can settle.
-template <Real T>
-Finding<T> test_nearby_values(const Examination<T>& examination) {
-  NearbySearch<T> search(examination);
-  for (std::uint64_t seed = 0; seed < 3 && !search.is_over(); ++seed) {
-    if (seed == 0 || examination.oracle.nx > 1) search.follow_remainder(search.kicked(seed, 1));
-  }
-  return search.finding();
-}
-
-BILEVEL_PRECOMPILED(Finding<double> test_nearby_values(const Examination<double>&));
 
 }  // namespace bilevel::detail

@@ -82,6 +82,11 @@ template <Real T>
 Finding<T> test_nearby_dc(const Examination<T>& e) {
   NearbySearch<T> search(e);
   const JointProgram<T> program(e.oracle, e.solution.point);
+  if (may_hide_a_slope(e, search)) {
+    descend_while_gaining<T>(e, search, program, estimate_scales(program, e.solution.point),
+                             e.solution.point, [](ConstRef<T> u) { return blas::copy_of(u); });
+    if (search.is_over()) return search.finding();
+  }
   ConvexSolution<T> path{.point = search.kicked(0, 1)};
   FirstOrder<T>().solve(program,
                         {.tolerance = std::sqrt(e.tolerance) / 100,
@@ -137,6 +142,20 @@ Finding<T> test_nearby(const Examination<T>& e) {
   return t.steep ? follow_every_entry(e, search.finding(), search.least_gain()) : search.finding();
 }
 
+/// The test for functors with kinks, which no descent can settle.
+template <Real T>
+Finding<T> test_nearby_values(const Examination<T>& e) {
+  NearbySearch<T> search(e);
+  if (e.solution.by_values) {
+    if (Finding<T> finding = follow_slope(e, search); finding.refutes()) return finding;
+  }
+  for (std::uint64_t seed = 0; seed < 3 && !search.is_over(); ++seed) {
+    if (seed == 0 || e.oracle.nx > 1) search.follow_remainder(search.kicked(seed, 1));
+  }
+  return search.finding();
+}
+
+BILEVEL_PRECOMPILED(Finding<double> test_nearby_values(const Examination<double>&));
 BILEVEL_PRECOMPILED(Finding<double> test_nearby_dc(const Examination<double>&));
 
 }  // namespace bilevel::detail

@@ -225,7 +225,7 @@ class Run : private Watcher {
     if (!std::exchange(doubted_, false)) return;
     doubt_feasible();
     if (!judge_again(examined_)) examined_ = {};
-    examined_.upper_scale = last_.upper_scale;
+    examined_.upper_scale = examined_.local_scale = last_.upper_scale;
     examined_in_doubt_ = true;
   }
 
@@ -235,7 +235,7 @@ class Run : private Watcher {
   }
   [[nodiscard]] bool is_beaten(const Verdict<T>& one) const {
     return feasible().upper_value <
-           one.upper_value - Certifier<T>::nearness(tolerance_) * one.upper_scale;
+           one.upper_value - Certifier<T>::nearness(tolerance_) * one.local_scale;
   }
 
   [[nodiscard]] bool is_examined() const {
@@ -271,6 +271,12 @@ class Run : private Watcher {
     }
     if (examined_in_doubt_) examined_ = {};
     Verdict<T> refuted = std::exchange(solution_, {});
+    Candidate<T> next{finding.better};
+    // If F has fallen by no more than a verdict by values allowed, that holds at the better point.
+    if (refuted.by_values && !finding.for_follower && next.point.size() > 0 &&
+        refuted.upper_value - oracle().upper_value(next.point) <=
+            tolerance_ * refuted.upper_scale * extent(oracle().xy(refuted.point)))
+      next = {finding.better, refuted.certificate.stationarity, true};
     refuted.status = Status::Stalled;
     refuted.certificate.stationarity = infinity<T>;
     if (finding.for_follower) {
@@ -282,7 +288,7 @@ class Run : private Watcher {
       keep(std::move(refuted));
     }
     if (finding.better.size() == 0) return finding;
-    Verdict<T> better = certifier(tolerance_).judge({finding.better});
+    Verdict<T> better = certifier(tolerance_).judge(std::move(next));
     if (better.feasible() && better.upper_value < ceiling_ && !finding.for_follower)
       ceiling_ = (ceiling_ + better.upper_value) / 2;
     finding.better = better.point;

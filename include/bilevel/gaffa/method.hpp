@@ -34,6 +34,7 @@ class GaffaMethod : public Method<T> {
 
   Event advance(Run<T>& run) override {
     if (put_off_) start(run, iterate_.point, *put_off_);
+    run.follower.gap_weights = Loop::staged ? &loop_.state() : nullptr;
     const bool measured = iteration() % Loop::measure_interval == 0;
     if (!loop_.step(run.oracle(), measured || run.monitor().is_watched())) return Event::Failed;
     if (Loop::staged && hands_over_ && !run.traits().dense &&
@@ -69,7 +70,6 @@ class GaffaMethod : public Method<T> {
   const Candidate<T>& iterate(Run<T>& /*run*/) override {
     if (put_off_) return iterate_;
     iterate_.point = loop_.state().point;
-    iterate_.weights = Loop::staged ? &loop_.state() : nullptr;
     return iterate_;
   }
 

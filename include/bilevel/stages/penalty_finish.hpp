@@ -9,12 +9,12 @@ namespace bilevel::detail {
 /// point all but solves the lower level.
 template <Real T>
 void finish_by_penalty(Run<T>& run, const Candidate<T>& from) {
-  if (from.weights == nullptr) return;
+  if (run.follower.gap_weights == nullptr) return;
   const Oracle<T>& o = run.oracle();
   const T tolerance = run.tolerance();
   constexpr T growth = 5;
   const Index most_iterations = std::min<Index>(100 + 20 * o.size(), 3000);
-  PenalisedGap<T> program(o, *from.weights, from.point);
+  PenalisedGap<T> program(o, *run.follower.gap_weights, from.point);
   const ProblemScales<T> scales = estimate_scales(o, from.point);
   const ProgramScales<T> units{scales.upper, scales.upper_rows};
   const T goal = Certifier<T>::nearness(tolerance) / 4;
