@@ -190,6 +190,38 @@ TEST_CASE("A row of totals is refused") {
   CHECK(parse_mixed_table(rows + "b,6.5,11\n", {.target = "y"}).rows() == 4);
 }
 
+TEST_CASE("Totals and units are refused in further rows too, with or without the response") {
+  const auto shops = parse_mixed_table("shop,y,x\na,1,7\nb,2,1\n", {.target = "y"}).encoding;
+  const auto words = parse_mixed_table("y,shop\n1,a\n2,b\n").encoding;
+  for (const bool response : {true, false}) {
+    const auto like = [&](const std::string& contents, const TableEncoding& encoding) {
+      return parse_table_like(contents, encoding, {.response = response});
+    };
+    const std::string rows = "shop,y,x\na,1.5,7\nb,2,\na,3,4\nb,1,5\n";
+    CHECK_THROWS_WITH(like(rows + "Total,7.5,16\n", shops), mentions("line 6: the row holds the"));
+    CHECK_THROWS_WITH(like(rows + "Total,7.5,16\n", words), mentions("line 6: the row holds the"));
+    CHECK(like(rows + "b,2,16\n", shops).rows() == 5);
+    CHECK(like(rows + ",2,\n", shops).rows() == 5);
+    for (const auto& encoding : {shops, words}) {
+      CHECK_THROWS_WITH(like("shop,y,x\n,EUR,kg\na,1,2\n", encoding), mentions("gives units"));
+    }
+  }
+  CHECK_THROWS_WITH(parse_table_like("shop,x\na,7\nb,4\na,5\n,16\n", shops, {.response = false}),
+                    mentions("line 5: the row holds the sums"));
+  CHECK(parse_table_like("shop,y,x\na,unknown,7\n", shops, {.response = false}).rows() == 1);
+}
+
+TEST_CASE("Commas list several columns, unless they are part of a name") {
+  const auto left_out = [](const Names& ignore) {
+    return parse_mixed_table("y;a;b;c;a,b\n1;2;3;4;5\n0;3;5;7;9\n", {.ignore = ignore})
+        .columns_left_out;
+  };
+  CHECK(left_out({"a,c"}) == Names{"a", "c"});
+  CHECK(left_out({"2, B"}) == Names{"a", "b"});
+  CHECK(left_out({"a,b"}) == Names{"a,b"});
+  CHECK_THROWS_WITH(left_out({"a,d"}), mentions("'d' is neither a name"));
+}
+
 TEST_CASE("Scales are standard deviations, whatever the size or the storage") {
   M features{{0, 0.1, 0, 1e300}, {0, 0.1, 0, -1e300}, {4, 0.1, 0, 1e300}, {4, 0.1, 0, -1e300}};
   SparseRows<double> sparse = features.sparseView(0, 0);

@@ -57,6 +57,16 @@ class PredictionTest(TuneCase):
             self.save("a.csv", as_csv([row[:3] for row in new])),
         )
 
+    def test_totals_and_units_are_not_scored(self) -> None:
+        rows, model = regression(30, 0), str(self.folder / "model.json")
+        self.report("lasso", self.save("train.csv", table(rows)), "--save", model)
+        rows = [(y, [abs(value) for value in a]) for y, a in rows]
+        sums = [sum(column) for column in zip(*(a for _, a in rows), strict=True)]
+        totals = self.save("a.csv", table([*rows, (0, sums)], "abcdef"))
+        self.assert_refused("line 32: the row holds the sums", "predict", model, totals)
+        units = self.save("a.csv", table(rows).replace("f\n", "f\nEUR,,,,,,\n"))
+        self.assert_refused("line 2: the cell in column 1 (y) is 'EUR'", "predict", model, units)
+
     def test_names_and_levels_may_be_in_another_case(self) -> None:
         rows, model = shoppers(80, 0), str(self.folder / "model.json")
         expected = self.fit_shoppers(rows, "--save", model)

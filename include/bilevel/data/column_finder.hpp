@@ -72,7 +72,7 @@ inline std::vector<std::size_t> find_columns(const std::vector<std::string>& nam
 
 /// The column that has this name, or else this number from 1, or else the name in another spelling.
 inline std::size_t find_column(const std::vector<std::string>& names, std::size_t width,
-                               const std::string& column, const Place& header) {
+                               std::string_view column, const Place& header) {
   ColumnFinder finder(names, header);
   const std::size_t named = finder.count(column);
   if (named > 1) header.fail("the header has ", named, " columns ", excerpt(column));

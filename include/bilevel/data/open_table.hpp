@@ -46,7 +46,7 @@ class OpenTable {
     std::vector<bool> left(width_, true);
     // pandas and R write the rows' labels in a first column that has no name.
     if (!names_.empty() && names_.front().empty()) left.front() = false;
-    for (const std::string& column : ignore) left[find(column)] = false;
+    for (const std::size_t k : find_all(ignore)) left[k] = false;
     std::vector<std::size_t> columns;
     if (!target.empty()) {
       columns.push_back(find(target));
@@ -58,9 +58,20 @@ class OpenTable {
     return columns;
   }
 
-  /// By name, or number from 1.
-  [[nodiscard]] std::size_t find(const std::string& column) const {
-    return find_column(names_, width_, column, header());
+  /// By name, or number from 1. An entry that is no column's name may list several, as in A,B.
+  [[nodiscard]] std::vector<std::size_t> find_all(const std::vector<std::string>& entries) const {
+    std::vector<std::size_t> columns;
+    for (const std::string& entry : entries) {
+      std::string_view rest = entry;
+      if (std::ranges::count(names_, plain_name(entry), plain_name) == 0) {
+        for (std::size_t comma = 0; (comma = rest.find(',')) != std::string_view::npos;) {
+          columns.push_back(find(rest.substr(0, comma)));
+          rest.remove_prefix(comma + 1);
+        }
+      }
+      columns.push_back(find(rest));
+    }
+    return columns;
   }
 
   /// Moves to the next row; false at the end.
@@ -134,6 +145,10 @@ class OpenTable {
     for (std::size_t at = 0; (at = all.find('\n', at)) != std::string_view::npos; ++at)
       ++most_rows_;
     most_rows_ = std::min(most_rows_, all.size() / width_ + 1);
+  }
+
+  [[nodiscard]] std::size_t find(std::string_view column) const {
+    return find_column(names_, width_, trimmed(column), header());
   }
 
   /// Under a lone name, commas and blanks are part of the cells.

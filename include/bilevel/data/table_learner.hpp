@@ -13,6 +13,7 @@
 #include "bilevel/data/open_table.hpp"
 #include "bilevel/data/row_numbers.hpp"
 #include "bilevel/data/table_encoding.hpp"
+#include "bilevel/data/totals_row.hpp"
 
 namespace bilevel {
 
@@ -45,7 +46,7 @@ class TableLearner {
       : options_(options), top_(contents, name, options.header, options.decimal_mark) {
     require_at_least("max_levels", static_cast<double>(options.max_levels), 2);
     std::vector<bool> declared(top_.width());
-    for (const std::string& column : options.categorical) declared[top_.find(column)] = true;
+    for (const std::size_t k : top_.find_all(options.categorical)) declared[k] = true;
     for (const std::size_t k : top_.choose_columns(options.target, options.ignore)) {
       columns_.push_back({.position = k, .declared = declared[k]});
       if (declared[k]) columns_.back().words.emplace();
@@ -62,7 +63,8 @@ class TableLearner {
     if (options_.target.empty() && !response.words) {
       refuse_row_numbers(response_, top_.name(response.position), describe(response), top_.file());
     }
-    refuse_totals();
+    refuse_totals(response_, table_.cells, [&](std::size_t c) { return !columns_[c].words; },
+                  {top_.file().file, last_line_});
     encode_response();
     encode_columns();
     return std::move(table_);
@@ -132,29 +134,6 @@ class TableLearner {
       consistent_ = consistent_ && column.missing == std::ssize(response_);
     }
     return static_cast<double>(column.words->add(cell, file.place().line));
-  }
-
-  /// A spreadsheet's last row often sums the others, and would outweigh them all.
-  void refuse_totals() const {
-    const std::size_t above = response_.size() - 1;
-    bool stands_out = false;
-    for (std::size_t c = 0; c < columns_.size(); ++c) {
-      const auto at = [&](std::size_t row) {
-        return c == 0 ? response_[row] : table_.cells[row * stride() + c - 1];
-      };
-      if (columns_[c].words || std::isnan(at(above))) continue;
-      double sum = 0, size = 0, largest = 0;
-      for (std::size_t row = 0; row < above; ++row) {
-        if (std::isnan(at(row))) continue;
-        sum += at(row);
-        size += std::abs(at(row));
-        largest = std::max(largest, std::abs(at(row)));
-      }
-      if (!(std::abs(at(above) - sum) <= 1e-3 * size)) return;  // The cells may be rounded.
-      stands_out = stands_out || (std::abs(sum) > largest && size > 2 * largest);
-    }
-    if (!stands_out) return;
-    Place{top_.file().file, last_line_}.fail("the row holds the sums of those above it; remove it");
   }
 
   /// Throws unless the column's words make a category.

@@ -12,13 +12,14 @@
 #include <vector>
 
 #include "bilevel/data/table_learner.hpp"
+#include "bilevel/data/totals_row.hpp"
 
 namespace bilevel {
 
 struct MatchOptions {
   std::optional<bool> header{};        ///< As in TableOptions.
   std::optional<char> decimal_mark{};  ///< As in TableOptions.
-  /// If false, as for prediction, no response is needed or read, and every row is kept.
+  /// If false, as for prediction, no response is needed or returned, and every row is kept.
   bool response = true;
 };
 
@@ -36,32 +37,47 @@ class TableMatcher {
 
   MixedTable run() {
     const std::vector<std::size_t> positions = find_positions();
+    const auto label_column = options_.response ? positions.back() : find_unwanted_response();
+    const std::size_t stride = encoding_.columns.size();
     MixedTable table{.encoding = encoding_};
-    table.counts.resize(encoding_.columns.size());
-    table.cells.reserve(file_.most_rows() * encoding_.columns.size());
+    table.counts.resize(stride);
+    table.cells.reserve(file_.most_rows() * stride);
     std::vector<double> response;
+    Place last_row;
     for (Index row = 0; file_.next(); ++row) {
-      if (options_.response) {
-        const std::string_view label = file_.cell(positions.back());
-        if (is_missing(label)) {
-          table.rows_left_out.push_back(row);
-          continue;
-        }
-        response.push_back(read_response(positions.back()));
-        note_label(table.labels, response.back(), label, file_.place().line);
+      if (options_.response && is_missing(file_.cell(positions.back()))) {
+        table.rows_left_out.push_back(row);
+        continue;
       }
-      for (std::size_t c = 0; c < encoding_.columns.size(); ++c) {
+      last_row = file_.place();
+      if (options_.response) {
+        response.push_back(read_response(positions.back()));
+        note_label(table.labels, response.back(), file_.cell(positions.back()), last_row.line);
+      } else {
+        response.push_back(label_column ? glance_at_response(*label_column, positions)
+                                        : not_a_number<double>);
+      }
+      for (std::size_t c = 0; c < stride; ++c) {
         table.cells.push_back(read_cell(positions[c], encoding_.columns[c], table.counts[c]));
       }
     }
     if (table.cells.empty()) {
       file_.file().fail("has no value in ", file_.describe(positions.back()), ", the response");
     }
-    table.response = Vector<double>::Map(response.data(), std::ssize(response));
+    const auto is_numeric = [&](std::size_t c) {
+      return !(c == 0 ? encoding_.response : encoding_.columns[c - 1]).categorical();
+    };
+    refuse_totals(response, table.cells, is_numeric, last_row);
+    for (std::size_t k = 0; k < table.cells.size(); ++k) {
+      if (std::isnan(table.cells[k])) table.cells[k] = encoding_.columns[k % stride].fill;
+    }
+    if (options_.response) table.response = Vector<double>::Map(response.data(), table.rows());
     return table;
   }
 
  private:
+  static constexpr std::string_view units_remedy = "; if this row gives units, remove it";
+
   /// The features' columns, then the response's if it is asked for.
   [[nodiscard]] std::vector<const ColumnEncoding*> wanted_columns() const {
     require(!encoding_.columns.empty(), "the encoding has no columns");
@@ -111,6 +127,15 @@ class TableMatcher {
     return positions;
   }
 
+  /// Rows to predict may have the response all the same.
+  [[nodiscard]] std::optional<std::size_t> find_unwanted_response() const {
+    if (encoding_.has_header && !file_.names().empty()) {
+      return ColumnFinder(file_.names(), file_.header()).take(encoding_.response.name);
+    }
+    if (file_.width() != encoding_.width) return std::nullopt;
+    return encoding_.response.position;
+  }
+
   /// The table has all of the training table's columns, all but the response, or only those that
   /// are read.
   [[nodiscard]] std::vector<std::size_t> by_order(std::vector<std::size_t> positions) const {
@@ -155,21 +180,32 @@ class TableMatcher {
   }
 
   double read_response(std::size_t k) {
-    if (!encoding_.response.categorical()) return file_.number(k);
+    if (!encoding_.response.categorical()) return file_.number(k, units_remedy);
     const double level = level_of(file_.cell(k), encoding_.response);
     if (level >= 0) return level;
     file_.place().fail("the label ", excerpt(file_.cell(k)), " is not among the training file's");
   }
 
+  /// A response that is not wanted may be anything, and is NaN unless a number. But in a row
+  /// without features it alone tells data from units or a caption, so there it is read as for a
+  /// fit.
+  double glance_at_response(std::size_t k, const std::vector<std::size_t>& features) {
+    const auto is_gap = [&](std::size_t column) { return is_missing(file_.cell(column)); };
+    if (is_gap(k)) return not_a_number<double>;
+    if (std::ranges::all_of(features, is_gap)) return read_response(k);
+    return to_number(with_decimal_point(file_.cell(k))).value_or(not_a_number<double>);
+  }
+
+  /// A number, a level's index, or NaN if the cell is to be filled.
   double read_cell(std::size_t k, const ColumnEncoding& column, ColumnCounts& counts) {
     const double plain = file_.plain_number(k);
     if (!column.categorical() && !std::isnan(plain)) return plain;
     const std::string_view cell = file_.cell(k);
     if (is_missing(cell) && !std::isnan(column.fill)) {
       ++counts.filled;
-      return column.fill;
+      return not_a_number<double>;
     }
-    if (!column.categorical()) return file_.number(k);
+    if (!column.categorical()) return file_.number(k, units_remedy);
     const double level = level_of(cell, column);
     if (level < 0 && counts.unseen++ == 0) counts.first_unseen = cell;
     return level;
