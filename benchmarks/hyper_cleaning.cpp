@@ -5,13 +5,14 @@
 #include "bilevel/models/hyper_cleaning.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
 #include <exception>
 #include <string>
 
-#include "bilevel/data/libsvm_reader.hpp"
+#include "bilevel/data/readers.hpp"
 #include "examples/noisy_labels.hpp"
 
 namespace {
@@ -21,12 +22,29 @@ struct Draws {
   std::uint64_t count = 5, first = 0;
 };
 
+/// A public table in its own units, as two classes.
+struct Table {
+  const char *name, *target;
+  std::array<double, 2> positive;  ///< The levels, or values, of the response in that class.
+
+  [[nodiscard]] SparseDataset<> read(const char* folder) const {
+    auto data = read_mixed_table(detail::text(folder, "/tables/", name, ".csv"), {.target = target})
+                    .sparse();
+    for (double& label : data.response) label = std::ranges::count(positive, label) > 0 ? 1 : 0;
+    return data;
+  }
+};
+
+/// Vehicle's classes are bus, opel, saab and van.
+constexpr std::array tables{Table{"Vehicle", "Class", {1, 2}}, Table{"College", "Private", {1, 1}},
+                            Table{"GermanCredit", "credit_risk", {1, 1}}};
+
 /// The test accuracy of the SVM whose common weight, a power of 10, validates best.
 double plain_accuracy(const example::NoisyLabels& task) {
   const auto& train = task.train;
   const auto classes = find_classes(train.response);
   const detail::RowStore<double> store(
-      train.features, {.standardise = false, .signs = classes.encode(train.response)});
+      train.features, {.scale = detail::ColumnScale::One, .signs = classes.encode(train.response)});
   detail::WeightedSvm<double> svm(store, row_range(0, train.rows()));
   Vector<double> fit = Vector<double>::Zero(store.columns());
   double best_error = infinity<double>;
@@ -124,6 +142,7 @@ int main(int argc, char** argv) try {
     report_file("mushrooms", 2000, 300);
     report_file("diabetes_scale", 400, 150);
     report_file("phishing", 1000, 200);
+    for (const Table& table : tables) report_all(table.name, table.read(folder), 400, 100);
   }
   report_all("dense, 50 features", generated(3000, 50, 1), 500, 100);
   const Draws once{1, draws.first};
@@ -145,6 +164,8 @@ int main(int argc, char** argv) try {
     report_file("mushrooms", 2000);
     report_file("diabetes_scale", 400);
     report_file("phishing", 1000);
+    report_file("fourclass_scale", 400);
+    for (const Table& table : tables) report_one_sided(table.name, table.read(folder), 400, draws);
   }
   report_one_sided("dense, 50 features", generated(3000, 50, 1), 500, draws);
 } catch (const std::exception& error) {

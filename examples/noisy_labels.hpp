@@ -1,6 +1,8 @@
 #pragma once
 
+#include <Eigen/Cholesky>
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -45,20 +47,24 @@ inline void flip_one_class(NoisyLabels& task, bool positive, double share, std::
 }
 
 /// The test error of what one would do without the noisy rows: a logistic regression with a
-/// penalty of |w|^2 / 2 on the validation rows, here by accelerated gradient descent.
+/// penalty of |w|^2 / 2 on the validation rows, here by damped Newton steps, which any units allow.
 inline double checked_rows_error(const NoisyLabels& task) {
-  const auto& rows = task.validation.features;
   const auto classes = bilevel::find_classes(task.validation.response);
-  const bilevel::Vector<double> signs = classes.encode(task.validation.response);
-  const bilevel::Index n = rows.cols();
-  const double step = 1 / (1 + (rows.squaredNorm() + static_cast<double>(rows.rows())) / 4);
-  bilevel::Vector<double> fit = bilevel::Vector<double>::Zero(n + 1), last = fit, pull;
-  for (int k = 0; k < 1000; ++k) {
-    const bilevel::Vector<double> at = fit + k / (k + 3.0) * (fit - last);
-    pull = rows * at.head(n);
-    pull = signs.array() / (1 + (signs.array() * (pull.array() + at[n])).exp());
-    last = fit;
-    fit << at.head(n) + step * (rows.transpose() * pull - at.head(n)), at[n] + step * pull.sum();
+  const bilevel::Index n = task.validation.columns();
+  bilevel::Matrix<double> rows(task.validation.rows(), n + 1);
+  rows << task.validation.features.toDense(), bilevel::Vector<double>::Ones(rows.rows());
+  rows.array().colwise() *= classes.encode(task.validation.response).array();
+  bilevel::Vector<double> fit = bilevel::Vector<double>::Zero(n + 1), ridge = fit;
+  ridge.head(n).setOnes();
+  for (double decrement = 1; decrement > 1e-5;) {
+    const bilevel::Vector<double> pull = 1 / (1 + (rows * fit).array().exp());
+    const bilevel::Vector<double> gradient = ridge.cwiseProduct(fit) - rows.transpose() * pull;
+    const bilevel::Vector<double> curvature = pull.array() * (1 - pull.array());
+    bilevel::Matrix<double> hessian = rows.transpose() * curvature.asDiagonal() * rows;
+    hessian.diagonal() += ridge;
+    const bilevel::Vector<double> step = hessian.llt().solve(gradient);
+    decrement = std::sqrt(step.dot(gradient));
+    fit -= step / (1 + decrement);
   }
   const bilevel::LinearModel<> model{
       .coefficients = fit.head(n), .intercept = fit[n], .classes = classes};

@@ -63,7 +63,7 @@ class Search {
     auto model = bilevel::clean_labels(data().features, data().response, options);
     auto& weights = model.hyperparameters.weights;
     if (model.usable()) weights.conservativeResize(input_.train.rows());
-    return {model, "mean logistic loss", {{"weights", weights}}, model.suspects};
+    return {model, "mean logistic loss", {{"weights", weights}}, model.suspects, model.scales};
   }
 
  private:

@@ -23,6 +23,8 @@ struct Fit {
   std::string loss;  ///< What the validation error measures.
   std::vector<Hyperparameter> hyperparameters;
   std::optional<std::vector<Index>> suspects{};
+  /// The penalty is on each coefficient times this, if not on the coefficient itself.
+  std::optional<bilevel::Vector<double>> scales{};
 };
 
 template <class Data>

@@ -74,7 +74,7 @@ inline std::string json_report(const Outcome& outcome, const Task& task) {
   object["response"] = encoding ? Json(encoding->response.title()) : Json();
   object["features"] = encoding ? Json(encoding->feature_names()) : Json();
   object["table"] = encoding ? table_json(task) : Json();
-  object["scales"] = task.scales ? list(*task.scales) : Json();
+  object["scales"] = fit.scales && model.usable() ? list(*fit.scales) : Json();
   object["coefficients"] = model.usable() ? list(model.coefficients) : Json();
   object["intercept"] = model.usable() ? Json(model.intercept) : Json();
   object["hyperparameters"] = Json();

@@ -39,7 +39,10 @@ Outcome judge(Fit found, const Input<Data>& input, const Task& task) {
     if (positive == 0 || positive == input.train.rows()) outcome.only_class = positive == 0 ? 0 : 1;
   }
 
-  if (task.scales) model.coefficients.array() /= task.scales->array();
+  if (task.scales) {
+    model.coefficients.array() /= task.scales->array();
+    fit.scales = fit.scales ? fit.scales->cwiseProduct(*task.scales).eval() : *task.scales;
+  }
   const std::vector<Index>& data_rows = task.train.data_rows;
   for (auto& [name, value] : fit.hyperparameters) {
     auto* values = std::get_if<bilevel::Vector<double>>(&value);

@@ -4,7 +4,7 @@
 #include <tuple>
 #include <vector>
 
-#include "bilevel/data/libsvm_reader.hpp"
+#include "bilevel/data/readers.hpp"
 #include "bilevel/problem/check_gradient.hpp"
 #include "examples/noisy_labels.hpp"
 #include "support/catch.hpp"
@@ -36,14 +36,17 @@ double logistic(const LinearModel<>& model, const SparseDataset<>& data) {
   return (-margins(model, data)).array().exp().log1p().mean();
 }
 
-/// The optimality conditions of the weighted SVM, written out: w = A' p and sum(p) = 0.
-void check_optimal(const LinearModel<>& model, const SparseDataset<>& data,
+/// The optimality conditions of the weighted SVM, written out: S^2 w = A' p and sum(p) = 0.
+void check_optimal(const CleaningModel<>& model, const SparseDataset<>& data,
                    const Vector<double>& weights) {
   const Vector<double> pull = weights.array() * (1 - margins(model, data).array()).max(0) *
                               model.classes->encode(data.response).array();
-  const Vector<double> implied = data.features.transpose() * pull;
+  Matrix<double> centred = data.features;
+  centred.rowwise() -= centred.colwise().mean().eval();
+  const Vector<double> implied = (centred.transpose() * pull).cwiseQuotient(model.scales);
+  const Vector<double> scaled = model.coefficients.cwiseProduct(model.scales);
   const double rounding = 1e-14 * weights.norm();  // Of the margins, times the weights.
-  CHECK((implied - model.coefficients).norm() <= 1e-6 * model.coefficients.norm() + rounding);
+  CHECK((implied - scaled).norm() <= 1e-6 * scaled.norm() + rounding);
   CHECK(std::abs(pull.sum()) <= 1e-6 * pull.norm() + rounding);
 }
 
@@ -124,6 +127,55 @@ TEST_CASE("Under one-sided flips, cleaning beats a fit on the checked rows") {
   check_one_sided({data.features.sparseView(), data.response}, 250, 6);
 }
 
+/// Measurements that all grow with a common size, each in its own unit and from its own origin. The
+/// classes differ only in shape.
+SparseDataset<> shapes() {
+  auto data =
+      generate_classification({.rows = 2000, .features = 12, .informative = 12, .noise = 0.1});
+  data.features.colwise() += 5 * Random(1).normal_vector(2000);
+  for (Index j = 0; j < 12; ++j) {
+    data.features.col(j) = (data.features.col(j).array() + 50) * std::pow(3, j % 6);
+  }
+  return {data.features.sparseView(), data.response};
+}
+
+TEST_CASE("Cleaning finds a contrast of correlated features in their own units") {
+  const auto data = shapes();
+  check_one_sided(data, 400, 6);
+  for (const double flipped : {0.0, 0.15}) {
+    const auto task = example::draw_noisy_labels(data, 400, 100, flipped, 0);
+    CHECK(test_error(clean(task), task) < example::checked_rows_error(task));
+  }
+}
+
+TEST_CASE("Cleaning does not depend on any column's unit or origin") {
+  auto task = make_task(0, 10, GENERATE(0.3, 1.0));
+  example::flip_one_class(task, true, 0.5, 0);
+  const auto model = clean(task);
+  const Vector<double> scores = model.decision_function(task.test.features);
+  for (auto* part : {&task.train, &task.validation, &task.test}) {
+    Matrix<double> dense = part->features;
+    dense.col(0) *= 1e200;
+    dense.col(1) *= -1e-200;
+    dense.col(2) = 1000 * dense.col(2).array() + 1e6;
+    part->features = dense.sparseView(0, 0);
+  }
+  const auto other = clean(task);
+  CHECK(other.decision_function(task.test.features).isApprox(scores, 1e-6));
+  CHECK(other.hyperparameters.weights.isApprox(model.hyperparameters.weights, 1e-6));
+}
+
+TEST_CASE("Cleaning gives a rare level the scale of a common one") {
+  auto task = make_task(0, 3);
+  for (auto* part : {&task.train, &task.validation}) {
+    Matrix<double> dense = part->features;
+    dense.col(0) = (dense.col(0).array() > 2).cast<double>();
+    dense.col(1) = (dense.col(1).array() > 0).cast<double>();
+    part->features = dense.sparseView();
+  }
+  CHECK(clean(task).scales.head(2).isApproxToConstant(0.5));
+}
+
 TEST_CASE("Cleaning tells one-sided flips from even ones, also in unbalanced classes") {
   const auto [up, down, towards] = GENERATE(std::tuple{0.0, 0.0, 0}, std::tuple{0.25, 0.25, 0},
                                             std::tuple{0.5, 0.0, 1}, std::tuple{0.0, 0.5, -1});
@@ -164,6 +216,7 @@ TEST_CASE("Cleaning's gradients match finite differences") {
                    .level = 1,
                    .ridge = 0.2,
                    .gain = 2.5,
+                   .floor = GENERATE(0.0, 0.2),
                    .wall = 0.4,
                    .reach = 0.5};
   Random random(2);
@@ -215,15 +268,15 @@ TEST_CASE("Cleaning on folds reports their refit loss, whatever the thread count
 
   double loss = 0;
   for (const Split& split : splits) {
-    const detail::RowStore<double> store(data.features,
-                                         {.standardise = false, .signs = data.response});
+    const detail::RowStore<double> store(
+        data.features, {.scale = detail::ColumnScale::Typical, .signs = data.response});
     detail::WeightedSvm<double> svm(store, split.train);
     svm.set_weights(weights);
     Vector<double> y = Vector<double>::Zero(11);
     svm.minimise(y, 1e-20);
-    const LinearModel<> fold{.coefficients = y.head(10),
-                             .intercept = y[10] - store.shift().dot(y.head(10)),
-                             .classes = model.classes};
+    auto fold = model;
+    fold.coefficients = y.head(10).cwiseQuotient(model.scales);
+    fold.intercept = y[10] - store.shift().dot(fold.coefficients);
     check_optimal(fold, take_rows(data, split.train), take_rows(weights, split.train));
     loss += logistic(fold, take_rows(data, split.validation)) / 3;
   }
@@ -265,7 +318,7 @@ TEST_CASE("Cleaning handles separable, constant and overflowing features") {
     part->features = Matrix<double>(part->response).sparseView();
   }
   CHECK(test_error(clean(task), task) == 0);
-  task.train.features *= 1e200;
+  task.train.features *= 1e300;
   CHECK(clean(task).status == Status::NotFinite);
   CHECK_FALSE(clean(task).usable());
   task.train.features.setZero();
@@ -308,6 +361,12 @@ DATA_TEST_CASE("Under one-sided flips in public data, cleaning beats a fit on th
   for (const char* name : {"diabetes_scale", "breast-cancer_scale", "australian_scale"}) {
     check_one_sided(read_libsvm((testing::data_folder() / name).string()), 350, 40);
   }
+  auto vehicles = read_mixed_table((testing::data_folder() / "tables/Vehicle.csv").string(),
+                                   {.target = "Class"})
+                      .sparse();
+  // The levels are bus, opel, saab and van: cars against the rest.
+  for (double& label : vehicles.response) label = label == 1 || label == 2 ? 1 : 0;
+  check_one_sided(vehicles, 400, 40);
   const auto mushrooms = read_libsvm((testing::data_folder() / "mushrooms").string());
   for (std::uint64_t seed = 2; seed < 5; ++seed) {
     auto task = example::draw_noisy_labels(mushrooms, 1000, 100, 0, seed);

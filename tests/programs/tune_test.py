@@ -97,7 +97,7 @@ class FittingTest(TuneCase):
         pulls = [(u * (y - 3) * max(0, 1 - (y - 3) * score(report, a)), a) for u, (y, a) in rows]
         self.assertAlmostEqual(sum(pull for pull, _ in pulls), 0)
         for j, w in enumerate(report["coefficients"]):
-            self.assertAlmostEqual(sum(pull * a[j] for pull, a in pulls), w)
+            self.assertAlmostEqual(sum(pull * a[j] for pull, a in pulls), w * report["scales"][j] ** 2)
         loss = mean_loss(report, parts[1], lambda y, s: math.log1p(math.exp((3 - y) * s)))
         self.assertAlmostEqual(report["validation_error"], loss)
         self.assertTrue(all(row % 3 == 0 for row in report["suspects"][:20]))
@@ -124,6 +124,7 @@ class FittingTest(TuneCase):
             ["--ignore", "f", wide, "--ignore", "5"],
             ["--ignore", "f", "c", wide],
             [wide, "--ignore", "f", "c"],
+            ["--ignore", "f,c", wide],
         ):
             ignoring = self.report("lasso", *arguments)
             self.assertEqual(fit_of(ignoring), fit_of(self.report("lasso", narrow)))
@@ -261,7 +262,7 @@ class FittingTest(TuneCase):
             self.assertNotIn("certif", text + json.dumps(report))
 
     def test_no_model_is_exit_code_1(self) -> None:
-        huge = self.save("huge", "1 1:1e200\n2 1:-1e200\n" * 9)
+        huge = self.save("huge", "1 1:1e300\n2 1:-1e300\n" * 9)
         run = self.tune("clean", huge, "--json", code=1)
         self.assertIn("no model", run.stderr)
         self.assertIsNone(json.loads(run.stdout)["coefficients"])

@@ -40,6 +40,7 @@ CleaningModel<T> clean_rows(SparseRows<double> rows, ConstRef<T> labels,
   SparseRows<double>().swap(rows);  // The cleaner holds its own copy.
   CleaningModel<T> model = cleaner.run();
   model.coefficients = used.expand(model.coefficients);
+  model.scales = used.expand(model.scales, T(1));
   model.classes = classes;
   return model;
 }

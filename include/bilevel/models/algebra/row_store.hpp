@@ -2,6 +2,7 @@
 
 #include <Eigen/SparseCore>
 #include <cmath>
+#include <cstdint>
 #include <vector>
 
 #include "bilevel/core/types.hpp"
@@ -31,15 +32,24 @@ Eigen::SparseMatrix<T, Eigen::RowMajor> nonzero_rows(const Features& features) {
   return rows;
 }
 
+/// What each column is divided by. d stands for its deviations from its mean.
+enum class ColumnScale : std::uint8_t {
+  One,
+  Deviation,  ///< The root mean square of d.
+  /// mean d^2 / mean |d|. That is 1.25 standard deviations for a normal column, and 1/2 for any
+  /// column of zeros and ones, so a rare word or level is not magnified.
+  Typical
+};
+
 template <Real T>
 struct RowLayout {
-  bool intercept = true;    ///< Appends a column of ones, and centres where that fills in nothing.
-  bool standardise = true;  ///< Divides each column by its standard deviation.
-  Vector<T> signs{};        ///< A factor for each row, the intercept included; empty for none.
+  ColumnScale scale = ColumnScale::Deviation;
+  Vector<T> signs{};  ///< A factor for each row, the intercept included; empty for none.
 };
 
 /// The rows of a data set, held once for all folds: entry (j, i) is
-/// sign_j (a_ji - shift_i) / scale_i. Storage is dense if half of the entries are nonzero.
+/// sign_j (a_ji - shift_i) / scale_i, and a last column has sign_j, for the intercept. Columns are
+/// centred where that fills in nothing. Storage is dense if half of the entries are nonzero.
 template <Real T>
 class RowStore {
  public:
@@ -47,9 +57,9 @@ class RowStore {
 
   RowStore(const Sparse& features, const RowLayout<T>& layout)
       : rows_(features.rows()),
-        columns_(features.cols() + (layout.intercept ? 1 : 0)),
+        columns_(features.cols() + 1),
         dense_(2 * features.nonZeros() >= features.rows() * features.cols()) {
-    measure_columns(features, layout);
+    measure_columns(features, layout.scale);
     const Index n = features.cols();
     values_.reserve(dense_ ? rows_ * columns_ : features.nonZeros() + rows_);
     if (!dense_) indices_.reserve(values_.capacity());
@@ -67,26 +77,26 @@ class RowStore {
         append(entry.col(), entry.value());
       }
       for (; dense_ && next < n; ++next) append(next, 0);
-      if (layout.intercept) append(n, 1);
+      append(n, 1);
       starts_.push_back(static_cast<Index>(values_.size()));
     }
   }
 
   [[nodiscard]] Index rows() const { return rows_; }
-  /// The features, then the intercept if there is one.
+  /// The features, then the intercept.
   [[nodiscard]] Index columns() const { return columns_; }
   [[nodiscard]] Index entries() const { return starts_.back(); }
   [[nodiscard]] bool dense() const { return dense_; }
   [[nodiscard]] const Vector<T>& shift() const { return shift_; }
   [[nodiscard]] const Vector<T>& scale() const { return scale_; }
-  /// Each feature's standard deviation (without an intercept: root mean square); 0 if constant.
+  /// Each feature's standard deviation before scaling; 0 if constant.
   [[nodiscard]] const Vector<T>& spread() const { return spread_; }
 
   /// The least spread of a varying feature, as if only the rows with an entry counted: a rare word
   /// is not narrow. Infinite if no feature varies.
   [[nodiscard]] T narrowest() const { return narrowest_; }
 
-  /// A row's entry for the intercept, if there is one.
+  /// A row's entry for the intercept.
   [[nodiscard]] T sign(Index row) const { return values_[starts_[row + 1] - 1]; }
 
   /// Calls visit(column, value) on the stored entries of a row, in order.
@@ -175,7 +185,7 @@ class RowStore {
     return {values_.data() + row * columns_, columns_};
   }
 
-  void measure_columns(const Sparse& features, const RowLayout<T>& layout) {
+  void measure_columns(const Sparse& features, ColumnScale kind) {
     const Index n = features.cols();
     const auto each_entry = [&](const auto& visit) {
       for (Index j = 0; j < rows_; ++j) {
@@ -194,24 +204,27 @@ class RowStore {
       --zeros[i];
     });
     for (T& value : largest) value = value > 0 ? value : T(1);
-    if (layout.intercept) each_entry([&](Index i, T value) { mean[i] += value / largest[i]; });
+    each_entry([&](Index i, T value) { mean[i] += value / largest[i]; });
     mean /= static_cast<T>(rows_);
     spread_.setZero(n);
+    Vector<T> distance = Vector<T>::Zero(n);
     each_entry([&](Index i, T value) {
       const T deviation = value / largest[i] - mean[i];
       spread_[i] += deviation * deviation;
+      distance[i] += std::abs(deviation);
     });
     shift_.resize(n);
-    scale_.resize(n);
+    scale_.setOnes(n);
     for (Index i = 0; i < n; ++i) {
       const T squares = spread_[i] + static_cast<T>(zeros[i]) * mean[i] * mean[i];
       spread_[i] = largest[i] * std::sqrt(squares / static_cast<T>(rows_));
-      if (spread_[i] > 0) {
-        narrowest_ = std::min(narrowest_,
-                              largest[i] * std::sqrt(squares / static_cast<T>(rows_ - zeros[i])));
-      }
       shift_[i] = dense_ || zeros[i] == 0 ? largest[i] * mean[i] : T(0);
-      scale_[i] = layout.standardise && spread_[i] > 0 ? spread_[i] : T(1);
+      if (spread_[i] == 0) continue;
+      narrowest_ =
+          std::min(narrowest_, largest[i] * std::sqrt(squares / static_cast<T>(rows_ - zeros[i])));
+      distance[i] += static_cast<T>(zeros[i]) * std::abs(mean[i]);
+      if (kind == ColumnScale::Deviation) scale_[i] = spread_[i];
+      if (kind == ColumnScale::Typical) scale_[i] = largest[i] * (squares / distance[i]);
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -26,15 +27,17 @@ class Cleaner {
         best_(tuning.best()),
         signs_(signs),
         splits_(std::move(splits)),
-        store_(features, {.standardise = false, .signs = signs}),
+        store_(features, {.scale = ColumnScale::Typical, .signs = signs}),
         program_(store_, signs, splits_, options.threads) {}
 
   CleaningModel<T> run() {
-    Wide validation_rows = 0;
-    for (const Split& split : splits_)
-      validation_rows += static_cast<Wide>(split.validation.size());
-    tuning_.scan("weight scan",
-                 [&] { return scan_common_level(program_, store_, validation_rows, tuning_); });
+    // Beyond this range, a coefficient in the feature's own unit could overflow or vanish.
+    constexpr Wide least = std::numeric_limits<T>::min() / machine_epsilon<T>;
+    const auto scales = store_.scale().array();
+    const bool in_range = (scales > least && scales < 1 / least).all();
+    tuning_.scan("weight scan", [&] {
+      return in_range ? scan_common_level(program_, tuning_) : Status::NotFinite;
+    });
 
     // Folds of the same rows hold no evidence of the rate, so they assume a low one.
     Flips<Wide> flips{splits_.size() > 1 ? Wide(0.03) : not_a_number<Wide>};
@@ -48,13 +51,13 @@ class Cleaner {
     model_.flip_rate = static_cast<T>(flips.rate);
 
     tuning_.search("L-BFGS", [&] {
-      program_.prior = choose_prior<Wide>(store_, program_.x_size(), validation_rows,
-                                          options_.prior, flips, best_.x[0]);
+      program_.prior = choose_prior<Wide>(program_, options_.prior, flips, best_.x[0],
+                                          signal_variance(program_, store_, splits_[0]));
       return descend();
     });
     tuning_.conclude(
         model_, [&] { return refit(); },
-        best_.solved ? "" : "The features are too large or too small to square.");
+        in_range ? "" : "A feature is too large or too small to scale.");
     return std::move(model_);
   }
 
@@ -64,7 +67,7 @@ class Cleaner {
   /// The best weights are the last that lowered the objective, whose prior the error leaves out.
   Status descend() {
     const Wide level = std::min(best_.x[0], program_.prior.level + 1);
-    // c f is then a few hundred times F, whatever the features' scale.
+    // c f is then a few hundred times F, whatever the level.
     const Wide penalty = 300 / (std::exp(level) * static_cast<Wide>(best_.x.size()));
     BicGaffa solver(Problem(CleaningUpper<Wide>{&program_}, CleaningLower<Wide>{&program_}), {},
                     CleaningStep<Wide>(program_, penalty, options_.tolerance),
@@ -99,7 +102,8 @@ class Cleaner {
     }
     if (!solved) return false;
 
-    const auto w = fit.head(fit.size() - 1);
+    const Vector<Wide> w = fit.head(fit.size() - 1).cwiseQuotient(store_.scale());
+    model_.scales = store_.scale().template cast<T>();
     model_.coefficients = w.template cast<T>();
     model_.intercept = static_cast<T>(fit[w.size()] - store_.shift().dot(w));
     model_.hyperparameters.weights = weights.template cast<T>();

@@ -34,11 +34,14 @@ struct CleaningOptions {
 template <Real T = double>
 struct CleaningModel : LinearModel<T> {
   struct Hyperparameters {
-    /// One for each row: the model minimises |w|^2 / 2 + sum_i weights_i hinge_i^2 / 2.
+    /// One for each row: the model minimises
+    /// sum_j (scales_j w_j)^2 / 2 + sum_i weights_i hinge_i^2 / 2.
     Vector<T> weights{};
   };
 
   Hyperparameters hyperparameters{};
+  /// Each feature's typical distance from its mean, so that its unit does not matter.
+  Vector<T> scales{};
   /// The training rows whose label the model contradicts, the lightest weight first.
   std::vector<Index> suspects{};
   T flip_rate = not_a_number<T>;  ///< The one that set the prior.

@@ -13,11 +13,14 @@
 
 namespace bilevel::detail {
 
-/// log(1 + exp(-margin)), and minus its derivative.
+/// -log(floor + (1 - 2 floor) / (1 + exp(-margin))), and minus its derivative.
 template <Real T>
-std::pair<T, T> logistic_loss(T margin) {
+std::pair<T, T> logistic_loss(T margin, T floor) {
   const T decay = std::exp(-std::abs(margin));
-  return {std::max(-margin, T(0)) + std::log1p(decay), (margin > 0 ? decay : 1) / (1 + decay)};
+  const T wrong = (margin > 0 ? decay : 1) / (1 + decay);
+  if (floor == 0) return {std::max(-margin, T(0)) + std::log1p(decay), wrong};
+  const T earned = (1 - 2 * floor) * (1 - wrong);
+  return {-std::log(floor + earned), wrong * earned / (floor + earned)};
 }
 
 /// What F adds to the validation loss. Without it, a weight per row fits the noise of a small
@@ -40,6 +43,9 @@ struct WeightPrior {
   /// The factor on the margins in F's validation loss. The SVM's scores are smaller than log odds,
   /// and at 1 the loss makes up for that by a threshold that favours the larger class.
   T gain = 1;
+  /// The chance that this loss leaves to either label, however far a row is from the boundary. A
+  /// bounded loss is nearer to the count of errors, where no line fits the classes.
+  T floor = 0;
   /// `wall` times half the squared distance of x from the box of `reach` around `level`. Where the
   /// validation rows can be separated, their loss falls for ever as the weights part, and the SVM
   /// becomes too ill conditioned to solve.
@@ -57,6 +63,7 @@ class CleaningProgram {
       : store_(store),
         splits_(splits),
         threads_(threads),
+        deviations_(store.spread().cwiseQuotient(store.scale())),
         share_(Vector<T>::Zero(store.rows())),
         weights_(share_),
         by_row_(share_),
@@ -67,12 +74,12 @@ class CleaningProgram {
     for (const Split& split : splits) {
       svms_.emplace_back(store, split.train);
       for (const Index row : split.train) share_[row] += 1;
+      validation_rows_ += static_cast<T>(split.validation.size());
     }
     share_ /= static_cast<T>(split_count());
     for (Index row = 0; row < store.rows(); ++row) {
       if (share_[row] > 0) trained_.push_back(row);
     }
-    log_weights_.setConstant(x_size(), not_a_number<T>);
     class_contrast_ = signs_ = take_rows(signs, trained_);
     class_contrast_.array() -= class_contrast_.mean();
     class_contrast_.normalize();
@@ -85,6 +92,9 @@ class CleaningProgram {
   [[nodiscard]] Index split_count() const { return std::ssize(splits_); }
   [[nodiscard]] Index x_size() const { return std::ssize(trained_); }
   [[nodiscard]] Index y_size() const { return split_count() * store_.columns(); }
+  [[nodiscard]] T validation_rows() const { return validation_rows_; }
+  /// The standard deviation of each feature as it is stored.
+  [[nodiscard]] const Vector<T>& deviations() const { return deviations_; }
   /// The row of each entry of x.
   [[nodiscard]] const std::vector<Index>& trained() const { return trained_; }
   /// For each row, the fraction of the splits that train on it.
@@ -96,7 +106,7 @@ class CleaningProgram {
 
   /// exp(x) by row, and zero for the rows that no split trains on.
   const Vector<T>& weights(ConstRef<T> x) {
-    if (x != log_weights_) {
+    if (!identical<T>(x, log_weights_)) {
       log_weights_ = x;
       for (Index k = 0; k < x_size(); ++k) weights_[row(k)] = std::exp(x[k]);
       for (WeightedSvm<T>& svm : svms_) svm.set_weights(weights_);
@@ -151,14 +161,16 @@ class CleaningProgram {
            }) == 0;
   }
 
-  /// The mean over the splits of the mean logistic loss on their validation rows.
-  T validation_loss(ConstRef<T> y, Ref<T> dy, T gain = 1) const {
+  /// The mean over the splits of the mean logistic loss on their validation rows. WeightPrior
+  /// explains `gain` and `floor`.
+  T validation_loss(ConstRef<T> y, Ref<T> dy, T gain = 1, T floor = 0) const {
     dy.setZero();
     T total = 0;
     for (Index t = 0; const Split& split : splits_) {
       const T each = 1 / static_cast<T>(split_count() * std::ssize(split.validation));
       for (const Index held_out : split.validation) {
-        const auto [loss, pull] = logistic_loss(gain * store_.dot(held_out, part(y, t).data()));
+        const auto [loss, pull] =
+            logistic_loss(gain * store_.dot(held_out, part(y, t).data()), floor);
         total += each * loss;
         store_.add_to(held_out, -each * gain * pull, part(dy, t).data());
       }
@@ -169,11 +181,12 @@ class CleaningProgram {
 
   /// F and its gradient. The prior looks at the mean of the splits' models.
   T upper(ConstRef<T> x, ConstRef<T> y, Ref<T> dx, Ref<T> dy) {
-    if (last_.x.size() == 0 || x != last_.x || y != last_.y) {
+    if (!identical<T>(x, last_.x) || !identical<T>(y, last_.y)) {
       last_.x = last_.dx = x;
       last_.y = last_.dy = y;
       mean_model_ = Matrix<T>::Map(y.data(), store_.columns(), split_count()).rowwise().mean();
-      last_.value = validation_loss(y, last_.dy, prior.gain) + prior_value(x, last_.dx);
+      last_.value =
+          validation_loss(y, last_.dy, prior.gain, prior.floor) + prior_value(x, last_.dx);
       for (Index t = 0; t < split_count(); ++t) {
         part(last_.dy, t) += model_gradient_ / static_cast<T>(split_count());
       }
@@ -211,9 +224,8 @@ class CleaningProgram {
     centre(dx);
     dx *= prior.spread / rows;
 
-    const Vector<T>& spread = store_.spread();
-    const auto standardised = mean_model_.head(spread.size()).cwiseProduct(spread);
-    model_gradient_ << prior.ridge * standardised.cwiseProduct(spread), T(0);
+    const auto standardised = mean_model_.head(deviations_.size()).cwiseProduct(deviations_);
+    model_gradient_ << prior.ridge * standardised.cwiseProduct(deviations_), T(0);
     for (Index k = 0; k < x_size(); ++k) {
       store_.add_to(row(k), -slope(k) * pull_[k] * dx[k], model_gradient_.data());
     }
@@ -235,6 +247,8 @@ class CleaningProgram {
   const RowStore<T>& store_;
   const std::vector<Split>& splits_;
   int threads_;
+  T validation_rows_ = 0;
+  Vector<T> deviations_;
   std::vector<WeightedSvm<T>> svms_;
   std::vector<Index> trained_;
   Vector<T> share_, weights_, by_row_, by_split_, mean_model_, model_gradient_;

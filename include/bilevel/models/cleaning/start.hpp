@@ -14,40 +14,31 @@ namespace bilevel::detail {
 
 /// The log weight at which a row's weight times its squared norm is about 1.
 template <Real T>
-T usual_level(const RowStore<T>& store) {
-  return store.narrowest() < infinity<T> ? -2 * std::log(store.spread().stableNorm()) : 0;
+T usual_level(const CleaningProgram<T>& program) {
+  const T variance = program.deviations().squaredNorm();
+  return variance > 0 ? -std::log(variance) : 0;
 }
 
-/// Keeps the common log weight with the least validation loss, on a grid that starts from the
-/// features' scale.
+/// Keeps the common log weight with the least validation loss, on a grid around the usual one.
 template <Real T>
-std::optional<Status> scan_common_level(CleaningProgram<T>& program, const RowStore<T>& store,
-                                        T validation_rows, Tuning<T>& tuning) {
-  const T usual = usual_level(store);
-  if (!(std::abs(usual) < 650)) return Status::NotFinite;  // The weights would overflow.
-  const T finest = store.narrowest() < infinity<T> ? -2 * std::log(store.narrowest()) : 0;
-  const T last = std::min(std::max(usual + 4, finest - 2), usual + 40);
-
-  // From here on all features take part, and a higher level seldom helps after one that did not.
-  const T loose = std::max(usual, finest - std::log(static_cast<T>(program.x_size()) / 10));
-
+std::optional<Status> scan_common_level(CleaningProgram<T>& program, Tuning<T>& tuning) {
+  const T usual = usual_level(program);
   Vector<T> x(program.x_size());
   Vector<T> fit = Vector<T>::Zero(program.y_size());
   Vector<T> unused(program.y_size());
   T best_score = infinity<T>;
-  for (int offset = -4; usual + static_cast<T>(offset) <= last; offset += 2) {
-    const T level = usual + static_cast<T>(offset);
-    x.setConstant(level);
+  for (int offset = -4; offset <= 4; offset += 2) {
+    x.setConstant(usual + static_cast<T>(offset));
     if (!program.solve_lower(x, fit, T(1e-4))) break;
     // The loss flattens as the weights grow; a level far from the usual one has to earn its place.
     const T loss = program.validation_loss(fit, unused);
-    const T score = loss + static_cast<T>(std::abs(offset)) / (4 * validation_rows);
+    const T score = loss + static_cast<T>(std::abs(offset)) / (4 * program.validation_rows());
     if (score < best_score) {
       best_score = score;
       tuning.keep(x, fit, loss);
     }
     if (const auto end = tuning.fitted()) return end;
-    if (score > best_score && level > loose) break;
+    if (score > best_score && offset > 0) break;
   }
   return tuning.best().solved ? std::nullopt : std::optional(Status::NotFinite);
 }
@@ -69,6 +60,11 @@ Flips<T> estimate_flips(const RowStore<T>& store, const Vector<T>& signs, const 
     weights[row] *= static_cast<T>(train) / static_cast<T>(validation);
   }
 
+  Vector<T> mean_row = Vector<T>::Zero(store.columns());
+  for (const Index row : rows) {
+    store.add_to(row, signs[row] / static_cast<T>(rows.size()), mean_row.data());
+  }
+
   WeightedSvm<T> svm(store, rows);
   Vector<T> labels(train + validation);
   Vector<T> scores(train + validation);
@@ -79,7 +75,7 @@ Flips<T> estimate_flips(const RowStore<T>& store, const Vector<T>& signs, const 
     fit.setZero();  // From any other fit, a rough one would keep a trace of the held-out labels.
     svm.minimise(fit, T(3e-2));
     if (tuning.fitted()) return {not_a_number<T>};
-    fit.tail(1).setZero();  // The folds' intercepts would only add noise.
+    fit[fit.size() - 1] -= mean_row.dot(fit);  // The folds' mean scores would only add noise.
     for (std::size_t k = fold; k < rows.size(); k += folds) {
       const auto at = static_cast<Index>(k);
       labels[at] = signs[rows[k]];
@@ -93,42 +89,68 @@ Flips<T> estimate_flips(const RowStore<T>& store, const Vector<T>& signs, const 
                        LabelLine<T>(labels.tail(validation), scores.tail(validation)));
 }
 
-/// `strength` scales all terms but the wall.
+/// The variance of the standardised features along the direction that parts the classes. It is 1
+/// for independent features, and far less if the classes differ in a contrast of correlated ones.
+/// The direction is a loose fit of the validation rows: wrong labels would add noise to it, which
+/// lies mostly where the variance is least.
 template <Real T>
-WeightPrior<T> choose_prior(const RowStore<T>& store, Index training_rows, T validation_rows,
-                            T strength, Flips<T> flips, T level) {
+T signal_variance(const CleaningProgram<T>& program, const RowStore<T>& store, const Split& split) {
+  WeightedSvm<T> svm(store, split.validation);
+  svm.set_weights(Vector<T>::Constant(store.rows(), std::exp(usual_level(program) + 6)));
+  Vector<T> fit = Vector<T>::Zero(store.columns());
+  // Relative to the value at 0: that at the end is tiny where the rows can be separated.
+  svm.minimise(fit, Vector<T>::Zero(fit.size()), T(1e-2) * svm.value(fit));
+  Vector<T> scores(store.rows());
+  for (Index row = 0; row < store.rows(); ++row) {
+    scores[row] = store.sign(row) * store.dot(row, fit.data());
+  }
+  const T variance = (scores.array() - scores.mean()).square().mean();
+  const T size = fit.head(fit.size() - 1).cwiseProduct(program.deviations()).squaredNorm();
+  return variance > 0 && size > 0 ? variance / size : 1;
+}
+
+/// `strength` scales all terms but the wall. `level` is the scan's, and `variance` the signal's.
+template <Real T>
+WeightPrior<T> choose_prior(const CleaningProgram<T>& program, T strength, Flips<T> flips, T level,
+                            T variance) {
+  const T validation_rows = program.validation_rows();
+  // The same scores take larger coefficients along a direction of little variance.
+  const T narrowness = std::min(variance, T(1));
   const T unit = strength / validation_rows;
   // A label that is flipped at the rate r tells (1 - 2r)^2 as much as a right one. The more the
   // training rows tell, the less the validation rows may overrule them.
   const T signal = std::max(1 - 2 * flips.rate, T(0.3));
-  const auto features = static_cast<T>((store.spread().array() > 0).count());
+  const auto features = static_cast<T>((program.deviations().array() > 0).count());
   // Never 0, so that the weights rank the rows even where no label seems wrong.
   constexpr T least_slope = T(0.1);
   const T slope = std::clamp(8 * flips.rate, least_slope, T(2));
   const T severity = std::min(4 * flips.rate, T(1));
   WeightPrior<T> prior{
-      .spread = unit * signal * signal * static_cast<T>(training_rows),
+      .spread = unit * signal * signal * static_cast<T>(program.x_size()),
       .slopes = {slope, slope},
       .class_freedom = severity,
       .anchor = unit,
       .level = level,
       // As for scores with a standard deviation of up to 2, however many features share it.
       // Far more features than validation rows would let it outweigh their loss.
-      .ridge = unit * (8 + std::min(features, 3 * validation_rows) / 4),
+      .ridge =
+          unit * (8 + std::min(features, 3 * validation_rows) / 4) * std::pow(narrowness, T(1.5)),
       .wall = 1 / validation_rows};
   if (flips.towards == 0 || strength == 0) return prior;
   // Only one label is in doubt. Its rows lose weight as they misfit, and the other class gets back
   // its share. The noisy rows now mislead as a body, so the validation rows get more say, and a
   // lower level keeps the SVM from following their noise. The scan's level is biased by the flips.
   prior.slopes = {least_slope, least_slope};
-  prior.slopes[flips.towards > 0 ? 1 : 0] = std::max(T(1.25) * severity, least_slope);
+  prior.slopes[flips.towards > 0 ? 1 : 0] = std::max(T(1.3) * severity, least_slope);
   prior.lean = T(0.6) * severity * static_cast<T>(flips.towards);
   prior.class_freedom = 0;
-  prior.gain = T(3.3);
-  prior.spread *= std::pow(T(0.2), severity);
-  prior.ridge /= 2;
+  prior.gain = T(3.6);
+  prior.floor = T(0.17);
+  prior.spread *= std::pow(T(0.25), severity);
+  prior.ridge *= T(0.6);
   prior.anchor *= T(1.5);
-  prior.level -= severity * (T(4.5) + std::clamp(level - usual_level(store), T(-2), T(2)));
+  prior.level -= severity * (T(3.5) + std::clamp(level - usual_level(program), T(-2), T(2)) / 2 +
+                             std::log(narrowness));
   return prior;
 }
 

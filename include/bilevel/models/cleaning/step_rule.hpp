@@ -149,7 +149,7 @@ class CleaningStep {
 
   bool settle_y(const Oracle<T>& o, GaffaState<T>& s) {
     // Its error counts by F's curvature, which is hundreds of times less than c times f's.
-    const T enough = 100 * accuracy_ / s.penalty;
+    const T enough = 1000 * accuracy_ / s.penalty;
     // So each round holds F's gradient fixed, and should leave far less to the next.
     for (T last = infinity<T>;;) {
       tilt_ = upper_gradient_ / s.penalty;

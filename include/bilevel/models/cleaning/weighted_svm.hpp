@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,13 @@
 #include "bilevel/models/cleaning/weighted_gram.hpp"
 
 namespace bilevel::detail {
+
+/// For a cache's key: comparing bytes is several times faster than Eigen's ==.
+template <Real T>
+bool identical(ConstRef<T> a, ConstRef<T> b) {
+  return a.size() == b.size() &&
+         std::memcmp(a.data(), b.data(), sizeof(T) * static_cast<std::size_t>(a.size())) == 0;
+}
 
 /// f(y) = |w|^2 / 2 + sum_i u_i max{0, 1 - a_i . y}^2 / 2 over some rows of a store, where
 /// y = (w, b) and each row carries its label's sign. It is piecewise quadratic, so Newton's method
@@ -30,7 +38,7 @@ class WeightedSvm {
     for (Point& point : points_) {
       point.y.setConstant(store.columns(), not_a_number<T>);
       point.gradient.resize(store.columns());
-      point.slack.resize(size());
+      point.slack.setZero(size());
     }
   }
 
@@ -93,9 +101,9 @@ class WeightedSvm {
 
   /// The last two points are remembered, since the search goes back and forth between two.
   Point& visit(ConstRef<T> y) {
-    if (y != points_[0].y) {
+    if (!identical<T>(y, points_[0].y)) {
       std::swap(points_[0], points_[1]);
-      if (Point& at = points_[0]; y != at.y) {
+      if (Point& at = points_[0]; !identical<T>(y, at.y)) {
         at.y = y;
         at.has_gradient = false;
         for (Index k = 0; k < size(); ++k) at.slack[k] = 1 - store_.dot(rows_[k], y.data());
