@@ -208,6 +208,8 @@ TEST_CASE("Totals and units are refused in further rows too, with or without the
   }
   CHECK_THROWS_WITH(parse_table_like("shop,x\na,7\nb,4\na,5\n,16\n", shops, {.response = false}),
                     mentions("line 5: the row holds the sums"));
+  CHECK_THROWS_WITH(parse_mixed_table("y,x\nEUR,kg\n1,2\n3,5\n"), mentions("gives units"));
+  CHECK_THROWS_WITH(parse_table_like("", shops, {.response = false}), mentions("no rows of data"));
   CHECK(parse_table_like("shop,y,x\na,unknown,7\n", shops, {.response = false}).rows() == 1);
 }
 

@@ -78,7 +78,6 @@ class OpenTable {
   bool next() {
     if (!rows_.next()) {
       reader_.finish();
-      if (rows_read_ == 0) file().fail("has no rows of data");
       return false;
     }
     if (rows_read_++ == 0) rows_.expect_rows(width_);
@@ -121,14 +120,16 @@ class OpenTable {
     return reader_.read(cell(k), place(), [&](const std::string& cause) {
       const bool text_on_top = rows_read_ == 1 && cause.ends_with("a number");
       place().fail("the cell in ", describe(k), " ", cause,
-                   !text_on_top     ? ""
-                   : names_.empty() ? header_remedy
-                                    : remedy);
+                   text_on_top ? first_row_remedy(remedy) : "");
     });
   }
 
-  static constexpr std::string_view header_remedy =
-      "; if this row names the columns, set the header option";
+  /// For a word in the first row where a number should be, if that row may be no data.
+  [[nodiscard]] std::string_view first_row_remedy(std::string_view otherwise) const {
+    if (names_.empty()) return "; if this row names the columns, set the header option";
+    const bool has_number = std::ranges::any_of(rows_.cells(), is_number);
+    return has_number ? otherwise : "; if this row gives units, remove it";
+  }
 
  private:
   OpenTable(const TextCursor& cursor, std::optional<bool> header, std::optional<char> decimal_mark,
@@ -140,6 +141,7 @@ class OpenTable {
         width_(names_.empty() ? shape_.widest : names_.size()),
         header_line_(names_.empty() ? 0 : rows_.place().line) {
     if (!names_.empty()) rows_.expect_rows(width_);
+    if (!TableRows(rows_).next()) file().fail("has no rows of data");
     // Blank lines are no rows, but a row has a byte for each column.
     const std::string_view all = cursor.rest();
     for (std::size_t at = 0; (at = all.find('\n', at)) != std::string_view::npos; ++at)

@@ -71,6 +71,9 @@ class TableLearner {
   }
 
  private:
+  static constexpr std::string_view category_remedy =
+      "; if the column holds categories, set the categorical option";
+
   struct Column {
     std::size_t position = 0;
     bool declared = false;  ///< As categorical.
@@ -105,7 +108,10 @@ class TableLearner {
         table_.rows_left_out.push_back(row);
         continue;
       }
-      if (response_.empty()) first_line_ = file.place().line;
+      if (response_.empty()) {
+        first_line_ = file.place().line;
+        first_row_remedy_ = file.first_row_remedy(category_remedy);
+      }
       last_line_ = file.place().line;
       const double value = read_cell(file, columns_.front());
       if (has_words_ || !file.append_plain(positions, table_.cells)) {
@@ -140,11 +146,9 @@ class TableLearner {
   void check_words(const Column& column, std::string_view way_out) const {
     const ColumnWords& words = *column.words;
     if (!column.declared) {
-      const bool on_top = top_.names().empty() && words.first_word_line() == first_line_;
       words.refuse_damaged_numbers(
           describe(column), top_.file().file,
-          on_top ? OpenTable<double>::header_remedy
-                 : "; if the column holds categories, set the categorical option");
+          words.first_word_line() == first_line_ ? first_row_remedy_ : category_remedy);
       if (words.nearly_all_distinct()) {
         top_.file().fail(describe(column), " is text, and nearly all distinct: ", words.distinct(),
                          " values in ", words.cells(), " cells; ", way_out);
@@ -241,6 +245,7 @@ class TableLearner {
   MixedTable table_;
   std::vector<double> response_;
   Index first_line_ = 0, last_line_ = 0;
+  std::string_view first_row_remedy_;
   bool consistent_ = true;
   bool has_words_ = false;  ///< In a column of features.
 };

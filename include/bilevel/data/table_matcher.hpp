@@ -76,8 +76,6 @@ class TableMatcher {
   }
 
  private:
-  static constexpr std::string_view units_remedy = "; if this row gives units, remove it";
-
   /// The features' columns, then the response's if it is asked for.
   [[nodiscard]] std::vector<const ColumnEncoding*> wanted_columns() const {
     require(!encoding_.columns.empty(), "the encoding has no columns");
@@ -180,7 +178,7 @@ class TableMatcher {
   }
 
   double read_response(std::size_t k) {
-    if (!encoding_.response.categorical()) return file_.number(k, units_remedy);
+    if (!encoding_.response.categorical()) return file_.number(k);
     const double level = level_of(file_.cell(k), encoding_.response);
     if (level >= 0) return level;
     file_.place().fail("the label ", excerpt(file_.cell(k)), " is not among the training file's");
@@ -205,7 +203,7 @@ class TableMatcher {
       ++counts.filled;
       return not_a_number<double>;
     }
-    if (!column.categorical()) return file_.number(k, units_remedy);
+    if (!column.categorical()) return file_.number(k);
     const double level = level_of(cell, column);
     if (level < 0 && counts.unseen++ == 0) counts.first_unseen = cell;
     return level;
