@@ -2,7 +2,6 @@
 
 #include <Eigen/Cholesky>
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -47,7 +46,7 @@ inline void flip_one_class(NoisyLabels& task, bool positive, double share, std::
 }
 
 /// The test error of what one would do without the noisy rows: a logistic regression with a
-/// penalty of |w|^2 / 2 on the validation rows, here by damped Newton steps, which any units allow.
+/// penalty of |w|^2 / 2 on the validation rows, here by Newton's method, which suits any units.
 inline double checked_rows_error(const NoisyLabels& task) {
   const auto classes = bilevel::find_classes(task.validation.response);
   const bilevel::Index n = task.validation.columns();
@@ -56,15 +55,19 @@ inline double checked_rows_error(const NoisyLabels& task) {
   rows.array().colwise() *= classes.encode(task.validation.response).array();
   bilevel::Vector<double> fit = bilevel::Vector<double>::Zero(n + 1), ridge = fit;
   ridge.head(n).setOnes();
-  for (double decrement = 1; decrement > 1e-5;) {
+  const auto value = [&](const bilevel::Vector<double>& at) {
+    return at.head(n).squaredNorm() / 2 + (-rows * at).array().exp().log1p().sum();
+  };
+  for (int k = 0; k < 100; ++k) {
     const bilevel::Vector<double> pull = 1 / (1 + (rows * fit).array().exp());
     const bilevel::Vector<double> gradient = ridge.cwiseProduct(fit) - rows.transpose() * pull;
     const bilevel::Vector<double> curvature = pull.array() * (1 - pull.array());
     bilevel::Matrix<double> hessian = rows.transpose() * curvature.asDiagonal() * rows;
     hessian.diagonal() += ridge;
-    const bilevel::Vector<double> step = hessian.llt().solve(gradient);
-    decrement = std::sqrt(step.dot(gradient));
-    fit -= step / (1 + decrement);
+    bilevel::Vector<double> step = hessian.llt().solve(gradient);
+    if (!(step.dot(gradient) > 1e-9)) break;
+    while (value(fit - step) > value(fit)) step /= 2;
+    fit -= step;
   }
   const bilevel::LinearModel<> model{
       .coefficients = fit.head(n), .intercept = fit[n], .classes = classes};
