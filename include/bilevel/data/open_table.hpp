@@ -46,7 +46,7 @@ class OpenTable {
     std::vector<bool> left(width_, true);
     // pandas and R write the rows' labels in a first column that has no name.
     if (!names_.empty() && names_.front().empty()) left.front() = false;
-    for (const std::string& column : ignore) left[find(column)] = false;
+    for (const std::size_t k : find_all(ignore)) left[k] = false;
     std::vector<std::size_t> columns;
     if (!target.empty()) {
       columns.push_back(find(target));
@@ -58,16 +58,26 @@ class OpenTable {
     return columns;
   }
 
-  /// By name, or number from 1.
-  [[nodiscard]] std::size_t find(const std::string& column) const {
-    return find_column(names_, width_, column, header());
+  /// By name, or number from 1. An entry that is no column's name may list several, as in A,B.
+  [[nodiscard]] std::vector<std::size_t> find_all(const std::vector<std::string>& entries) const {
+    std::vector<std::size_t> columns;
+    for (const std::string& entry : entries) {
+      std::string_view rest = entry;
+      if (std::ranges::count(names_, plain_name(entry), plain_name) == 0) {
+        for (std::size_t comma = 0; (comma = rest.find(',')) != std::string_view::npos;) {
+          columns.push_back(find(rest.substr(0, comma)));
+          rest.remove_prefix(comma + 1);
+        }
+      }
+      columns.push_back(find(rest));
+    }
+    return columns;
   }
 
   /// Moves to the next row; false at the end.
   bool next() {
     if (!rows_.next()) {
       reader_.finish();
-      if (rows_read_ == 0) file().fail("has no rows of data");
       return false;
     }
     if (rows_read_++ == 0) rows_.expect_rows(width_);
@@ -110,14 +120,16 @@ class OpenTable {
     return reader_.read(cell(k), place(), [&](const std::string& cause) {
       const bool text_on_top = rows_read_ == 1 && cause.ends_with("a number");
       place().fail("the cell in ", describe(k), " ", cause,
-                   !text_on_top     ? ""
-                   : names_.empty() ? header_remedy
-                                    : remedy);
+                   text_on_top ? first_row_remedy(remedy) : "");
     });
   }
 
-  static constexpr std::string_view header_remedy =
-      "; if this row names the columns, set the header option";
+  /// For a word in the first row where a number should be, if that row may be no data.
+  [[nodiscard]] std::string_view first_row_remedy(std::string_view otherwise) const {
+    if (names_.empty()) return "; if this row names the columns, set the header option";
+    const bool has_number = std::ranges::any_of(rows_.cells(), is_number);
+    return has_number ? otherwise : "; if this row gives units, remove it";
+  }
 
  private:
   OpenTable(const TextCursor& cursor, std::optional<bool> header, std::optional<char> decimal_mark,
@@ -129,11 +141,16 @@ class OpenTable {
         width_(names_.empty() ? shape_.widest : names_.size()),
         header_line_(names_.empty() ? 0 : rows_.place().line) {
     if (!names_.empty()) rows_.expect_rows(width_);
+    if (!TableRows(rows_).next()) file().fail("has no rows of data");
     // Blank lines are no rows, but a row has a byte for each column.
     const std::string_view all = cursor.rest();
     for (std::size_t at = 0; (at = all.find('\n', at)) != std::string_view::npos; ++at)
       ++most_rows_;
     most_rows_ = std::min(most_rows_, all.size() / width_ + 1);
+  }
+
+  [[nodiscard]] std::size_t find(std::string_view column) const {
+    return find_column(names_, width_, trimmed(column), header());
   }
 
   /// Under a lone name, commas and blanks are part of the cells.
