@@ -42,8 +42,11 @@ class Driver {
   /// What the certificate's tests may take, whatever their deadline.
   static constexpr double unstoppable_evaluations = 100;
 
+  [[nodiscard]] bool stopped() const { return run_.audience_.stopped(); }
+  [[nodiscard]] bool in_stage() const { return run_.audience_.in_stage; }
+
   Event advance(Method<T>& method) {
-    if (run_.in_stage_ || ledger_.size() == 0) ledger_.begin(run_, plan_.method, false);
+    if (in_stage() || ledger_.size() == 0) ledger_.begin(run_, plan_.method, false);
     const Index before = method.standing().iterations;
     if (const auto limit = run_.monitor().limit(before + run_.stage_iterations)) {
       failure_ = limit;
@@ -54,7 +57,7 @@ class Driver {
     run_.settle_doubts();
     if (run_.monitor().is_watched() && method.standing().iterations > before)
       ledger_.show(run_, method);
-    if (run_.stopped_) return end(method, Status::Stopped);
+    if (stopped()) return end(method, Status::Stopped);
     // The start is judged while there is time, so that only one solve is left for the end.
     if (time_limit_ < infinity<double> && run_.monitor().seconds() > time_limit_ / 10)
       judge_start(method);
@@ -183,15 +186,15 @@ class Driver {
 
   /// Gives the method's stretch its outcome.
   void note(Event event) {
-    if (!run_.in_stage_ && ledger_.size() > 0) ledger_.set_outcome(to_string(event));
+    if (!in_stage() && ledger_.size() > 0) ledger_.set_outcome(to_string(event));
   }
 
   Event end(Method<T>& method, Status status, const Finding<T>& cause = {}) {
     ended_ = true;
-    if (!run_.in_stage_) ledger_.set_outcome(to_string(status));
+    if (!in_stage()) ledger_.set_outcome(to_string(status));
     const auto standing = method.standing();
     Verdict<T> answer;
-    if (run_.has_answer() && !run_.stopped_) {
+    if (run_.has_answer() && !stopped()) {
       answer = run_.examined_;
     } else if (status == Status::TimeLimit && all_is_judged(standing.iterations)) {
       answer = run_.feasible();
@@ -243,13 +246,13 @@ class Driver {
   /// A stage has had its own last point judged, and the loop has none that could be better.
   [[nodiscard]] bool all_is_judged(Index loop_steps) const {
     return run_.feasible().feasible() && run_.unjudged_.size() == 0 &&
-           (loop_steps == 0 || run_.feasible().found_by == run_.stage_);
+           (loop_steps == 0 || run_.feasible().found_by == run_.audience_.stage);
   }
 
   /// The last solves get a bounded time of their own, which a callback may still cut short.
   Deadline grace(Status status) {
     const Deadline left(std::max({1.0, time_limit_ / 10, run_.monitor().deadline().remaining()}));
-    return run_.stopped_ || status == Status::TimeLimit ? left : left.watched_by(&run_);
+    return stopped() || status == Status::TimeLimit ? left : left.watched_by(&run_.audience_);
   }
 
   /// The best feasible point of a run without a solution, or else its last one, and why it ended.
@@ -258,7 +261,7 @@ class Driver {
     const bool only_start = late && !run_.start_judged_ && !run_.feasible().feasible();
     const bool of_stage = run_.unjudged_.size() > 0;
     const std::string_view author = of_stage ? run_.proposer_ : plan_.method;
-    const bool may_stop = !run_.stopped_ && !late;
+    const bool may_stop = !stopped() && !late;
     Certifier<T> certifier(run_.oracle(), run_.follower.solver(), run_.tolerance(), grace(status));
     if (!late && !run_.start_judged_) {
       ledger_.begin(run_, "start", true);

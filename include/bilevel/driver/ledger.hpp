@@ -19,8 +19,8 @@ class Ledger {
   void begin(Run<T>& run, std::string_view name, bool is_stage) {
     close_record(run);
     records_.push_back({.name = std::string(name), .outcome = "paused"});
-    run.stage_ = run.proposer_ = name;
-    run.in_stage_ = is_stage;
+    run.audience_.stage = run.proposer_ = name;
+    run.audience_.in_stage = is_stage;
   }
 
   /// Runs a stage under its own record, where the callbacks see it.
@@ -32,7 +32,7 @@ class Ledger {
     const T before = run.solution().upper_value;
     const T feasible_before = run.feasible().upper_value;
     const int unit_changes = run.unit_changes();
-    if (!run.stopped_) work();
+    if (!run.audience_.stopped()) work();
     const auto fell = [](T now, T then) { return std::isfinite(now) && !(now >= then); };
     const auto status = run.interruption();
     set_outcome(run.fault.fault                                     ? to_string(*run.fault.fault)
@@ -48,8 +48,8 @@ class Ledger {
   static void show(Run<T>& run, Method<T>& method) {
     if (!run.monitor().is_watched()) return;
     const auto standing = method.standing();
-    run.iterations_ = standing.iterations;
-    run.penalty_ = standing.penalty;
+    run.audience_.loop_iterations = standing.iterations;
+    run.audience_.penalty = standing.penalty;
     if (const Verdict<T>& best = run.solution(); best.certified()) {
       run.show(best.point, best.certificate.violation, best.certificate.stationarity);
     } else {

@@ -6,7 +6,7 @@
 
 #include "bilevel/certificate/examination.hpp"
 #include "bilevel/core/heap.hpp"
-#include "bilevel/core/monitor.hpp"
+#include "bilevel/driver/audience.hpp"
 #include "bilevel/oracle/scaled_oracle.hpp"
 #include "bilevel/oracle/traits.hpp"
 
@@ -15,7 +15,7 @@ namespace bilevel::detail {
 /// What methods and stages share during one run: the problem in the variables' present units, the
 /// limits, and the best points that the certificate has seen. Its points are in those units.
 template <Real T>
-class Run : private Watcher {
+class Run {
  public:
   /// The oracle and the options must outlive it.
   template <class Options>
@@ -40,7 +40,7 @@ class Run : private Watcher {
   }
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
-  ~Run() override = default;
+  ~Run() = default;
 
   [[nodiscard]] const Oracle<T>& oracle() const { return scaled_ ? *scaled_ : own_; }
   [[nodiscard]] const Oracle<T>& own_oracle() const { return own_; }
@@ -51,10 +51,10 @@ class Run : private Watcher {
 
   /// For inner solvers. Callbacks get their say whenever a stage's solver looks at it.
   [[nodiscard]] Deadline deadline() {
-    return monitor_.deadline().watched_by(outer_ ? outer_ : this);
+    return monitor_.deadline().watched_by(&(outer_ ? outer_ : this)->audience_);
   }
   [[nodiscard]] std::optional<Status> interruption() const {
-    if ((outer_ ? outer_ : this)->stopped_) return Status::Stopped;
+    if ((outer_ ? outer_ : this)->audience_.stopped()) return Status::Stopped;
     return monitor_.deadline().passed() ? std::optional(Status::TimeLimit) : std::nullopt;
   }
   [[nodiscard]] Certifier<T> certifier(T tolerance) {
@@ -186,21 +186,15 @@ class Run : private Watcher {
   /// Shows the callbacks a point.
   void show(const Vector<T>& point, T infeasibility, T stationarity) {
     if (!monitor_.is_watched() || outer_) return;
-    shown_ = point;
-    if (scaled_) scaled_->units.to_own(shown_, 0, shown_);
-    const Index before = own_.evaluations;
-    measures_ = {own_.upper_value(shown_), infeasibility, stationarity};
-    own_.evaluations = before;
-    call_back();
+    audience_.point = point;
+    if (scaled_) scaled_->units.to_own(audience_.point, 0, audience_.point);
+    audience_.show(infeasibility, stationarity);
   }
 
   /// Shows them another run's progress, as that of the present stage. True if they ask to stop.
   bool relay(const Progress<T>& seen) {
-    blas::copy(own_.x(shown_), seen.x);
-    blas::copy(own_.y(shown_), seen.y);
-    measures_ = {seen.upper_value, seen.infeasibility, seen.stationarity};
-    call_back();
-    return stopped_;
+    audience_.relay(seen);
+    return audience_.stopped();
   }
 
  private:
@@ -208,9 +202,6 @@ class Run : private Watcher {
   friend class Driver;
   template <Real>
   friend class Ledger;
-
-  /// The most evaluations between two calls of the callbacks, give or take an inner iteration.
-  static constexpr Index evaluations_unseen = 1000;
 
   bool judge_again(const Verdict<T>& old) {
     if (!old.feasible()) return false;
@@ -296,27 +287,6 @@ class Run : private Watcher {
     return finding;
   }
 
-  bool stops() override {
-    if (in_stage_ && monitor_.is_watched() && own_.evaluations >= seen_at_ + evaluations_unseen)
-      call_back();
-    return stopped_;
-  }
-
-  void call_back() {
-    seen_at_ = own_.evaluations;
-    stopped_ = stopped_ || monitor_.stop_requested([&] {
-      return Progress<T>{iterations_ + stage_iterations,
-                         monitor_.seconds(),
-                         measures_[0],
-                         measures_[1],
-                         measures_[2],
-                         penalty_,
-                         own_.x(shown_),
-                         own_.y(shown_),
-                         stage_};
-    });
-  }
-
   const Oracle<T>& own_;
   Run* outer_ = nullptr;
   std::unique_ptr<ScaledOracle<T>> scaled_;
@@ -331,14 +301,8 @@ class Run : private Watcher {
   T ceiling_ = infinity<T>;  // on a solution's F, which keeps a refuted one from coming back
   int unit_changes_ = 0;
   bool start_judged_ = false, doubted_ = false, examined_in_doubt_ = false;
-
-  // What the callbacks see. The point is in the caller's units.
-  std::string_view stage_, proposer_;
-  Vector<T> shown_;
-  std::array<T, 3> measures_{};
-  T penalty_ = 0;
-  Index iterations_ = 0, seen_at_ = 0;
-  bool in_stage_ = false, stopped_ = false;
+  std::string_view proposer_;  // of the points that are offered now
+  Audience<T> audience_{own_, monitor_, stage_iterations};
 };
 
 }  // namespace bilevel::detail
