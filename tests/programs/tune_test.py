@@ -97,7 +97,9 @@ class FittingTest(TuneCase):
         pulls = [(u * (y - 3) * max(0, 1 - (y - 3) * score(report, a)), a) for u, (y, a) in rows]
         self.assertAlmostEqual(sum(pull for pull, _ in pulls), 0)
         for j, w in enumerate(report["coefficients"]):
-            self.assertAlmostEqual(sum(pull * a[j] for pull, a in pulls), w * report["scales"][j] ** 2)
+            self.assertAlmostEqual(
+                sum(pull * a[j] for pull, a in pulls), w * report["scales"][j] ** 2
+            )
         loss = mean_loss(report, parts[1], lambda y, s: math.log1p(math.exp((3 - y) * s)))
         self.assertAlmostEqual(report["validation_error"], loss)
         self.assertTrue(all(row % 3 == 0 for row in report["suspects"][:20]))
