@@ -15,7 +15,10 @@ using Run = detail::Run<double>;
 
 /// Fails at once, wherever it is started.
 struct Idle final : detail::Method<double> {
-  Event advance(Run& /*run*/) override { return Event::Failed; }
+  Event advance(Run& run) override {
+    run.follower.gap_weights = &weights;
+    return Event::Failed;
+  }
   Event resume(Run& /*run*/, Event /*answered*/) override { return Event::Failed; }
   void restart(Run& /*run*/, Vec point, bool /*warm*/) override { at.point = std::move(point); }
   const detail::Candidate<double>& iterate(Run& /*run*/) override { return at; }
@@ -24,6 +27,7 @@ struct Idle final : detail::Method<double> {
   [[nodiscard]] Standing standing() const override { return {}; }
   detail::LowerSolver<double>& lower_solver() override { return lower; }
 
+  bilevel::GapWeights<double> weights{.penalty = 10, .gamma1 = 0.2, .x_metric = 0.2};
   detail::Candidate<double> at;
   detail::SmoothLowerSolver<double> lower;
 };
@@ -38,9 +42,8 @@ Outcome run_alone(const Problem& p, const bilevel::Stage<double>& stage, const V
                   const Vec& y) {
   bilevel::ProblemOracle<Problem> oracle(p);
   oracle.resize(x.size(), y.size());
-  const bilevel::GapWeights<double> weights{.penalty = 10, .gamma1 = 0.2, .x_metric = 0.2};
   Idle method;
-  method.at = {.point = oracle.join(x, y, Vec::Zero(oracle.nz)), .weights = &weights};
+  method.at = {.point = oracle.join(x, y, Vec::Zero(oracle.nz))};
   bilevel::Plan<double> plan{.method = "idle"};
   plan.once({Event::Failed}, stage);
   const bilevel::SolveOptions<> options;
