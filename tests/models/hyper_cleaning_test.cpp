@@ -142,9 +142,14 @@ SparseDataset<> shapes() {
 TEST_CASE("Cleaning finds a contrast of correlated features in their own units") {
   const auto data = shapes();
   check_one_sided(data, 400, 6);
-  for (const double flipped : {0.0, 0.15}) {
-    const auto task = example::draw_noisy_labels(data, 400, 100, flipped, 0);
-    CHECK(test_error(clean(task), task) < example::checked_rows_error(task));
+  for (const double flipped : {0.0, 0.15, 0.4}) {
+    double loss = 0;
+    for (std::uint64_t seed = 0; seed < 6; ++seed) {
+      const auto task = example::draw_noisy_labels(data, 400, 100, flipped, seed);
+      loss += test_error(clean(task), task) - example::checked_rows_error(task);
+    }
+    CAPTURE(flipped);
+    CHECK(loss < 0);
   }
 }
 
@@ -211,7 +216,6 @@ TEST_CASE("Cleaning's gradients match finite differences") {
   program.prior = {.spread = 0.5,
                    .slopes = {2, 0.5},
                    .lean = 0.6,
-                   .class_freedom = 0.7,
                    .anchor = 0.3,
                    .level = 1,
                    .ridge = 0.2,

@@ -33,9 +33,6 @@ struct WeightPrior {
   T spread = 0;
   std::array<T, 2> slopes{};  ///< For the rows labelled negative, and positive.
   T lean = 0;                 ///< How much more d counts a row that is labelled positive.
-  /// The part of each class's own mean that is also taken from d. At 1 a whole class can be
-  /// weighted up at no cost.
-  T class_freedom = 0;
   /// `anchor` times half the squared distance of x's mean from `level`.
   T anchor = 0, level = 0;
   /// `ridge` times half the squared norm of the coefficients of standardised features.
@@ -80,9 +77,7 @@ class CleaningProgram {
     for (Index row = 0; row < store.rows(); ++row) {
       if (share_[row] > 0) trained_.push_back(row);
     }
-    class_contrast_ = signs_ = take_rows(signs, trained_);
-    class_contrast_.array() -= class_contrast_.mean();
-    class_contrast_.normalize();
+    signs_ = take_rows(signs, trained_);
     misfit_.resize(x_size());
     pull_.resize(x_size());
   }
@@ -200,12 +195,6 @@ class CleaningProgram {
   [[nodiscard]] Index row(Index k) const { return trained_[static_cast<std::size_t>(k)]; }
   [[nodiscard]] T slope(Index k) const { return prior.slopes[signs_[k] > 0 ? 1 : 0]; }
 
-  /// A symmetric linear map, so that it serves the chain rule as well.
-  void centre(Ref<T> v) const {
-    v.array() -= v.mean();
-    v -= (prior.class_freedom * class_contrast_.dot(v)) * class_contrast_;
-  }
-
   /// The prior at x and mean_model_. Its gradient in the latter goes to model_gradient_.
   T prior_value(ConstRef<T> x, Ref<T> dx) {
     const auto rows = static_cast<T>(x_size());
@@ -217,12 +206,11 @@ class CleaningProgram {
     for (Index k = 0; k < x_size(); ++k)
       misfit[k] = x[k] + slope(k) * pull[k] + prior.lean * signs_[k] / 2;
     pull = 1 - (-pull).exp();
-    centre(misfit_);
+    misfit -= misfit.mean();
     const auto below = misfit.min(T(0));
     dx.array() = misfit.max(T(0)).exp() - 1 + below;
     const T cost = (dx.array() - misfit + below.square() / 2).sum();
-    centre(dx);
-    dx *= prior.spread / rows;
+    dx.array() = (dx.array() - dx.mean()) * (prior.spread / rows);
 
     const auto standardised = mean_model_.head(deviations_.size()).cwiseProduct(deviations_);
     model_gradient_ << prior.ridge * standardised.cwiseProduct(deviations_), T(0);
@@ -252,7 +240,7 @@ class CleaningProgram {
   std::vector<WeightedSvm<T>> svms_;
   std::vector<Index> trained_;
   Vector<T> share_, weights_, by_row_, by_split_, mean_model_, model_gradient_;
-  Vector<T> log_weights_, signs_, class_contrast_, misfit_, pull_;
+  Vector<T> log_weights_, signs_, misfit_, pull_;
   struct {
     Vector<T> x, y, dx, dy;
     T value = 0;

@@ -124,33 +124,32 @@ WeightPrior<T> choose_prior(const CleaningProgram<T>& program, T strength, Flips
   // Never 0, so that the weights rank the rows even where no label seems wrong.
   constexpr T least_slope = T(0.1);
   const T slope = std::clamp(8 * flips.rate, least_slope, T(2));
-  const T severity = std::min(4 * flips.rate, T(1));
+  // Where many labels are wrong, the validation rows get more say, and a lower level keeps the SVM
+  // from following the noise. The scan's level is biased by the flips.
+  const T severity = strength > 0 ? std::min(4 * flips.rate, T(1)) : 0;
+  const T bias = std::clamp(level - usual_level(program), T(-2), T(2)) / 2;
   WeightPrior<T> prior{
-      .spread = unit * signal * signal * static_cast<T>(program.x_size()),
+      .spread = unit * signal * signal * static_cast<T>(program.x_size()) *
+                std::pow(narrowness, severity / 2),
       .slopes = {slope, slope},
-      .class_freedom = severity,
       .anchor = unit,
-      .level = level,
+      .level = level - severity * (4 + bias + 2 * std::log(narrowness)),
       // As for scores with a standard deviation of up to 2, however many features share it.
       // Far more features than validation rows would let it outweigh their loss.
       .ridge =
           unit * (8 + std::min(features, 3 * validation_rows) / 4) * std::pow(narrowness, T(1.5)),
+      .gain = std::pow(T(4), severity),
+      .floor = T(0.17) * severity,
       .wall = 1 / validation_rows};
-  if (flips.towards == 0 || strength == 0) return prior;
-  // Only one label is in doubt. Its rows lose weight as they misfit, and the other class gets back
-  // its share. The noisy rows now mislead as a body, so the validation rows get more say, and a
-  // lower level keeps the SVM from following their noise. The scan's level is biased by the flips.
-  prior.slopes = {least_slope, least_slope};
-  prior.slopes[flips.towards > 0 ? 1 : 0] = std::max(T(1.3) * severity, least_slope);
-  prior.lean = T(0.6) * severity * static_cast<T>(flips.towards);
-  prior.class_freedom = 0;
-  prior.gain = T(3.6);
-  prior.floor = T(0.17);
-  prior.spread *= std::pow(T(0.25), severity);
-  prior.ridge *= T(0.6);
-  prior.anchor *= T(1.5);
-  prior.level -= severity * (T(3.5) + std::clamp(level - usual_level(program), T(-2), T(2)) / 2 +
-                             std::log(narrowness));
+  if (flips.towards != 0) {
+    // Only one label is in doubt. Its rows lose weight as they misfit, and the other class gets
+    // back its share. The wrong rows mislead as a body, so the prior is weaker still.
+    prior.slopes = {least_slope, least_slope};
+    prior.slopes[flips.towards > 0 ? 1 : 0] = std::max(T(1.3) * severity, least_slope);
+    prior.lean = T(0.6) * severity * static_cast<T>(flips.towards);
+    prior.spread *= std::pow(T(0.25), severity);
+    prior.ridge *= T(0.6);
+  }
   return prior;
 }
 
