@@ -106,6 +106,22 @@ TEST_CASE("A factor of the basis leads to the same optima as stored entries") {
   }
 }
 
+TEST_CASE("A saved point does not hand its errors on to the next solve") {
+  // max u1 + u2 with u1 + 2 u2 <= 4 and 3 u1 + u2 <= 7, which meet at (2, 1).
+  bilevel::detail::SimplexLp<double> lp;
+  lp.lower = Vec::Zero(4);
+  lp.upper = Vec{{9, 9, 4, 7}};
+  lp.load(sparse(Mat{{1, 2}, {3, 1}}));
+  lp.set_cost(Vec{{-1, -1}});
+  REQUIRE(lp.solve() == LpStatus::Solved);
+  bilevel::detail::Basis<double> saved;
+  lp.save(saved);
+  saved.values[0] += 1e-3;
+  lp.restore(saved);
+  REQUIRE(lp.solve() == LpStatus::Solved);
+  CHECK(lp.objective() == Approx(-3).epsilon(1e-12));
+}
+
 TEST_CASE("A singular Gram matrix is semidefinite in any units, and a lesser one is not") {
   bilevel::Random random(2);
   for (int trial = 0; trial < 50; ++trial) {

@@ -85,7 +85,8 @@ class SimplexLp : public SimplexState<T> {
   using State::least_pivot, State::n, State::m, State::bound, State::room, State::move;
   using State::tableau_, State::values_, State::choices_, State::pivots_;
 
-  /// Runs a solve, and runs it again from a fresh tableau if rounding has grown in this one.
+  /// Runs a solve, and runs it again from a fresh tableau if rounding has grown in this one, or in
+  /// the point: a saved one keeps the errors of the tableau that gave it.
   template <class Solve>
   LpStatus checked(const Deadline& deadline, const Solve& solve) {
     this->deadline_ = deadline;
@@ -96,7 +97,9 @@ class SimplexLp : public SimplexState<T> {
     if (crossed) return LpStatus::Infeasible;
     for (int attempt = 0; attempt < 3 && (attempt == 0 || !deadline.passed()); ++attempt) {
       const LpStatus status = solve();
-      if (tableau_.age() < this->trusted_pivots || tableau_.drift() <= tolerance / 4) return status;
+      if ((tableau_.age() < this->trusted_pivots || tableau_.drift() <= tolerance / 4) &&
+          tableau_.misfit(values_) <= 10 * tolerance)
+        return status;
       rebuild();
     }
     return LpStatus::Unsettled;

@@ -46,6 +46,11 @@ class Tableau {
       costs->setZero(TiledMatrix<T>::padded(n_));
     probe_.resize(n_ + m_);
     norms_.resize(m_);
+    checksum_.setZero(n_ + m_);
+    const T share = 1 / std::sqrt(static_cast<T>(m_ + 1));
+    for (Index i = 0; i < m_; ++i) checksum_[n_ + i] = share * generic(i);
+    for_entries(matrix_,
+                [&](Index i, Index j, T value) { checksum_[j] -= value * checksum_[n_ + i]; });
     order_.resize(static_cast<std::size_t>(n_ + m_));
     place_.resize(order_.size());
     wanted_.resize(order_.size());
@@ -145,13 +150,18 @@ class Tableau {
   [[nodiscard]] T drift() {
     age_ = 0;
     if (std::exchange(is_spoilt_, false)) return infinity<T>;
-    for (Index q = 0; q < n_; ++q) probe_[nonbasic(q)] = static_cast<T>(q * 37 % 101 + 50) / 150;
+    for (Index q = 0; q < n_; ++q) probe_[nonbasic(q)] = generic(q);
     complete(probe_);
     if (!all_finite(probe_)) return infinity<T>;
     const T size = 1 + max_abs(probe_);
     for_entries(matrix_, [&](Index i, Index j, T value) { probe_[n_ + i] -= value * probe_[j]; });
     work() += matrix_.nonZeros();
     return max_abs(blas::tail(probe_, m_)) / size;
+  }
+
+  /// The error of these values in a generic combination of r = A u, relative to their size.
+  [[nodiscard]] T misfit(const Vector<T>& values) const {
+    return std::abs(blas::dot(checksum_, values)) / (1 + max_abs(values));
   }
 
   /// Pivots until these are the nonbasic variables, but for those that have no pivot.
@@ -182,6 +192,8 @@ class Tableau {
   }
 
  private:
+  [[nodiscard]] static T generic(Index k) { return static_cast<T>(k * 37 % 101 + 50) / 150; }
+
   void swap(Index i, Index q) {
     std::swap(at(order_, q), at(order_, n_ + i));
     std::swap(at(place_, nonbasic(q)), at(place_, basic(i)));
@@ -227,7 +239,7 @@ class Tableau {
   std::vector<int> kept_;
   std::vector<char> wanted_;
   Vector<T> norms_;  // zero where it is out of date
-  Vector<T> probe_, padded_;
+  Vector<T> probe_, padded_, checksum_;
 };
 
 }  // namespace bilevel::detail
