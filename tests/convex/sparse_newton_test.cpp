@@ -82,6 +82,31 @@ TEST_CASE("A solution between opposite rows that are all but dependent is confir
   CHECK(solution.iterations <= 4);
 }
 
+TEST_CASE("A vertex with far more active constraints than variables is confirmed where it is") {
+  // Random rows and lower bounds meet at zero, but for the last digits, and all are pressed.
+  constexpr int n = 400, m = 300;
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    bilevel::Random random(seed);
+    MatrixProgram<> program(n, m);
+    planted::Entries entries;
+    for (int k = 0; k < n * m; ++k) {
+      if (random.uniform() < 0.1) entries.emplace_back(k % m, k / m, random.uniform(-9, 9));
+    }
+    program.A.setFromTriplets(entries.begin(), entries.end());
+    program.b = random.uniform_vector(m, -1e-9, 1e-9);
+    ConvexSolution<> solution{.point = Vec::Zero(n), .multipliers = random.uniform_vector(m, 1, 2)};
+    program.c =
+        random.uniform_vector(n, -1e-9, 1e-9) - program.A.transpose() * solution.multipliers;
+    program.lower.head(n / 2).setConstant(-1e-10);
+    program.c.head(n / 2).array() += 10;
+    SparseNewton<> solver;
+    solver.solve(program, {.tolerance = 5e-8}, solution);
+    CHECK(solver.refine(1e-7, {}, solution).proved);
+    CHECK(solution.point.norm() < 1e-6);
+    CHECK(solution.iterations <= 4);
+  }
+}
+
 TEST_CASE("An infeasible program comes with Farkas's weights") {
   MatrixProgram<> program = chain(200);
   program.upper[150] = 140;
