@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
+#include <vector>
 
 #include "bilevel/forms/central_step.hpp"
+#include "bilevel/forms/multiplier_jump.hpp"
 
 namespace bilevel::detail {
 
@@ -61,20 +64,29 @@ struct CentralErrors {
   }
 };
 
-/// Whether F rises on both sides of each pair that has neither a gap nor a push. Then no piece that
-/// meets at the point has a direction of descent.
+/// Whether the duals at a path's end show that F falls on none of the pieces that meet there.
 template <Real T>
-bool is_strongly_stationary(const SparseKkt<T>& model, const CentralStep<T>& newton, T tolerance) {
-  const auto& [w, p, v, dual] = newton.at;
-  const Vector<T>& inverse_unit = newton.inverse_unit;
+bool duals_rule_out_descent(SparseKkt<T>& model, const CentralStep<T>& newton, T tolerance,
+                            const Deadline& deadline) {
+  const Vector<T>&v = newton.at.positive, &inverse_unit = newton.inverse_unit;
+  const auto gain = [&](Index k, Index partner) {
+    const T slope = (newton.at.dual[k] - newton.penalty * v[partner]) / inverse_unit[k];
+    return slope < -100 * tolerance * model.energy ? -slope / model.energy : 0;
+  };
+  std::vector<Support<T>> supports;
   for (Index k = 0; k < newton.pairs; ++k) {
-    const Index m = newton.push(k);
-    const T slope = std::min((dual[k] - newton.penalty * v[m]) / inverse_unit[k],
-                             (dual[m] - newton.penalty * v[k]) / inverse_unit[m]);
-    const bool closed = std::max(v[k] * inverse_unit[k], v[m] * inverse_unit[m]) <= 10 * tolerance;
-    if (closed && slope < -100 * tolerance * model.energy) return false;
+    const auto& [i, sign, bound] = newton.walls[k];
+    // The wall of a multiplier has its row's slack as its push.
+    const bool is_row = i >= model.primal_size();
+    const Index gap = is_row ? newton.push(k) : k, push = is_row ? k : newton.push(k);
+    const T force = v[push] * inverse_unit[push];
+    if (v[gap] * inverse_unit[gap] > std::max(force, 10 * tolerance)) continue;
+    if (force <= 10 * tolerance && gain(gap, push) + gain(push, gap) > 0) return false;
+    supports.push_back({i, sign, force, gain(gap, push)});
   }
-  return true;
+  MultiplierJump<T> jump(model, newton.at.w, 10 * tolerance);
+  return supports.empty() || !jump.x_moves_rows() ||
+         jump.search(std::move(supports), deadline) == Jump::NoDescent;
 }
 
 }  // namespace bilevel::detail

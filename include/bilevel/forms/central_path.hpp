@@ -11,7 +11,7 @@ namespace bilevel::detail {
 /// An interior-point method for a SparseKkt, with complementarity as an exact penalty (Leyffer,
 /// Lopez-Calva and Nocedal, 2006). A large mu smooths the kinks of F(x, y*(x)), and as it falls
 /// each pair finds its own side. Where the penalty stays bounded, the limit is stationary on every
-/// piece.
+/// piece of its own multipliers.
 template <Real T>
 class CentralPath {
  public:
@@ -102,8 +102,8 @@ class CentralPath {
   [[nodiscard]] T infeasibility() const {
     return std::max(errors_.infeasibility, errors_.openness);
   }
-  [[nodiscard]] bool rules_out_every_piece() const {
-    return is_strongly_stationary(model_, newton_, tolerance_);
+  [[nodiscard]] bool rules_out_every_piece(const Deadline& deadline) {
+    return duals_rule_out_descent(model_, newton_, tolerance_, deadline);
   }
 
   /// The move of x and y along which F curves least on the point's piece. The follower's ties count

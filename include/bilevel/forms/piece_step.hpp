@@ -4,8 +4,10 @@
 #include <cmath>
 #include <functional>
 #include <utility>
+#include <vector>
 
 #include "bilevel/convex/smooth_solver.hpp"
+#include "bilevel/forms/multiplier_jump.hpp"
 #include "bilevel/forms/pairs.hpp"
 #include "bilevel/forms/tangent_search.hpp"
 
@@ -60,11 +62,73 @@ class PieceStep {
         deadline_(deadline) {}
 
   Tangents take(const Accept& accept) {
+    const bool is_sparse = o_.unscaled().learnt.has_matrices && !o_.minimax && !o_.priced &&
+                           !SmoothSolver<T>::is_small(program_);
+    if (const Tangents end = is_sparse ? jump(accept) : Tangents::NoneFound;
+        end != Tangents::NoneFound)
+      return end;
     const auto confirm = [&](const Piece<T>& piece) { return follow(piece, accept); };
     return TangentSearch<T>(o_, program_, scales_, u_, tolerance_, deadline_, confirm).run();
   }
 
  private:
+  static constexpr int most_jumps = 8;
+
+  /// Solves the piece that holds every contact. If the point is its end, the duals tell which
+  /// contacts hold F up, and so which of the many multipliers' pieces to try.
+  Tangents jump(const Accept& accept) {
+    const Vector<T> point = program_.point(u_);
+    SparseKkt<T> model(o_, point, scales_);
+    const Vector<T> w = model.lift(point);
+    MultiplierJump<T> jump(model, w, 10 * tolerance_);
+    if (!jump.x_moves_rows()) return Tangents::NoneFound;
+    const ActiveSet<T> active(o_, program_, u_, 4 * tolerance_);
+    Piece<T> piece{active.sides(), u_};
+    for (const Contact& contact : active.contacts()) at(piece.sides, contact.pair) = contact.held();
+    if (active.contacts().empty()) return Tangents::NoDescent;
+    const Gain gain = follow(piece, accept);
+    if (gain == Gain::Confirmed) return Tangents::Descent;
+    if (end_.multipliers.size() != program_.rows()) return Tangents::NoneFound;
+
+    const bool is_stationary = gain == Gain::None && end_.status == ConvexStatus::Solved;
+    std::vector<Support<T>> supports = supports_of(active, model);
+    for (int tries = 0; tries < most_jumps; ++tries) {
+      const Jump found = jump.search(supports, deadline_);
+      if (found == Jump::NoDescent && is_stationary && tries == 0) return Tangents::NoDescent;
+      if (found != Jump::Releases) break;
+      Piece<T> other = piece;
+      for (Index k = 0; const Contact& contact : active.contacts()) {
+        Support<T>& support = at(supports, k++);
+        if (!jump.releases(support)) continue;
+        at(other.sides, contact.pair) = contact.released();
+        support.gain = 0;  // the next jump releases another
+      }
+      for (Index j = o_.ny; j < program_.pairs(); ++j)
+        other.start[o_.nx + j] += jump.change(o_.nx + j) / program_.unit(j);
+      if (follow(other, accept) == Gain::Confirmed) return Tangents::Descent;
+    }
+    return Tangents::NoneFound;
+  }
+
+  /// One for each contact, with the duals of the last piece.
+  [[nodiscard]] std::vector<Support<T>> supports_of(const ActiveSet<T>& active,
+                                                    const SparseKkt<T>& model) const {
+    Vector<T> gradient(program_.size());
+    program_.gradient(u_, end_.multipliers, gradient);
+    std::vector<Support<T>> supports;
+    for (const auto& [j, row, side] : active.contacts()) {
+      const Index k = o_.nx + j;
+      const auto sign = static_cast<T>(side);
+      const T force = row >= 0 ? u_[k] * program_.unit(j) / model.unit[k]
+                               : sign * active.values()[j] / model.row_unit[k];
+      const T gain = (row >= 0 ? end_.multipliers[j] * model.row_unit[k]
+                               : -sign * gradient[k] * model.unit[k]) /
+                     model.energy;
+      supports.push_back({k, sign, std::max(force, T(0)), gain > 100 * tolerance_ ? gain : 0});
+    }
+    return supports;
+  }
+
   Gain follow(const Piece<T>& piece, const Accept& accept) {
     // Degenerate pieces take first-order steps too long, so Newton's serve for larger ones here.
     const bool dense = !std::isnan(piece.slope) && program_.size() <= thresholds.piece_dense_size;
@@ -73,19 +137,19 @@ class PieceStep {
     Pairs<T> pairs(program_);
     pairs.rescale(piece.start);
     Sides sides = piece.sides;
-    ConvexSolution<T> end{.point = piece.start, .multipliers = dense ? Vector<T>() : multipliers_};
+    end_ = {.point = piece.start, .multipliers = dense ? Vector<T>() : multipliers_};
     const auto gains = [&] {
-      solve(sides, dense, accuracy, pairs.scales(), end);
-      return end.value < to_beat && end.status != ConvexStatus::Infeasible;
+      solve(sides, dense, accuracy, pairs.scales(), end_);
+      return end_.value < to_beat && end_.status != ConvexStatus::Infeasible;
     };
     if (!gains()) return Gain::None;
-    pairs.look_at(end.point);
+    pairs.look_at(end_.point);
     if (pairs.worst(sides, 10 * accuracy) >= 0) {
       pairs.decide(sides, -infinity<T>);
       if (!gains()) return Gain::Unconfirmed;
     }
-    return accept({program_.projected_point(end.point), end, to_beat}) ? Gain::Confirmed
-                                                                       : Gain::Unconfirmed;
+    return accept({program_.projected_point(end_.point), end_, to_beat}) ? Gain::Confirmed
+                                                                         : Gain::Unconfirmed;
   }
 
   void solve(const Sides& sides, bool dense, T accuracy, const ProgramScales<T>& scales,
@@ -108,6 +172,7 @@ class PieceStep {
   ProblemScales<T> scales_;
   KktProgram<T> program_;
   Vector<T> u_, multipliers_;
+  ConvexSolution<T> end_;  // of the last piece
   T value_, tolerance_;
   Deadline deadline_;
 };

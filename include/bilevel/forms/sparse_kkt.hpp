@@ -70,9 +70,25 @@ class SparseKkt {
     return k >= last_pair || (k >= first_pair && !is_fixed(k));
   }
   [[nodiscard]] bool has_linear_rows() const {
-    return !follower_bends() && degrees_.upper_rows == Degree::Linear &&
+    return degrees_.lower != Degree::General && degrees_.upper_rows == Degree::Linear &&
+           has_flat_constraints();
+  }
+
+  /// Whether the follower's constraints are linear.
+  [[nodiscard]] bool has_flat_constraints() const {
+    return degrees_.lower_rows == Degree::Linear &&
            std::ranges::none_of(set_.rows,
                                 [](const auto& row) { return row.kind == SetRow<T>::Kind::Ball; });
+  }
+
+  /// Calls `use(k, j, value)` for the slope in w[j] of each constraint whose multiplier is w[k].
+  void for_normals(const Vector<T>& w, const auto& use) {
+    for_entries(derivatives_.lower_jacobian(whole(w)),
+                [&](Index i, Index j, T value) { use(primal_size() + i, j, value); });
+    for_set_rows([&](const SetRow<T>& row, Index k) {
+      const auto normal = [&](Index j, T value) { use(k, j, value); };
+      if (k < last_pair) differentiate(row, w.data(), normal, [](Index) {});
+    });
   }
 
   /// Of the rows, each over its typical size.

@@ -99,7 +99,7 @@ class InteriorPointStage {
       end.point = path.point();
       if (state == State::Arrived) {
         end.residual = path.residual();
-        on_pieces = path.rules_out_every_piece() ? Proof::Proved : Proof::Searched;
+        if (path.rules_out_every_piece(run_.deadline())) on_pieces = Proof::Proved;
         if (path.is_exact()) softest = path.softest_move();
       }
     }
