@@ -60,10 +60,18 @@ class TextReport {
     return bilevel::detail::text(parts...);
   }
 
+  static std::size_t characters(std::string_view utf8) {
+    return static_cast<std::size_t>(
+        std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; }));
+  }
+
+  static std::string padded(const std::string& label, std::size_t width) {
+    return label + std::string(width - std::min(width, characters(label)), ' ');
+  }
+
   template <class... Parts>
-  void add(std::string label, const Parts&... parts) {
-    label.resize(std::max<std::size_t>(label.size() + 2, 20), ' ');
-    lines_ += text(label, parts..., "\n");
+  void add(const std::string& label, const Parts&... parts) {
+    lines_ += text(padded(label, 18), "  ", parts..., "\n");
   }
 
   /// Calls add_item(k) for the first few k below `count`.
@@ -135,11 +143,16 @@ class TextReport {
     });
     add("coefficients", selected.size(), " of ", model.coefficients.size(),
         " are not zero, largest ", scales ? "per standard deviation " : "", "first");
-    add_list(selected.size(), [&](std::size_t k) {
+    const auto label = [&](std::size_t k) {
       const Index j = selected[k];
-      add(names.empty() ? text("  feature ", j + 1) : "  " + bilevel::detail::printable(names[j]),
-          model.coefficients[j]);
-    });
+      return names.empty() ? text("  feature ", j + 1)
+                           : "  " + bilevel::detail::printable(names[j]);
+    };
+    std::size_t width = 0;
+    for (std::size_t k = 0; k < std::min(selected.size(), longest_list); ++k)
+      width = std::max(width, characters(label(k)));
+    add_list(selected.size(),
+             [&](std::size_t k) { add(padded(label(k), width), model.coefficients[selected[k]]); });
   }
 
   void add_suspects(const Outcome& outcome, const Task& task) {

@@ -109,7 +109,8 @@ class ColumnWords {
       if (word.text.size() == 1 && distinct() > few_levels) continue;
       Place{file, rarer->line}.fail("the cell in ", column, " is ", excerpt(rarer->text),
                                     ", but line ", known->line, " spells it ", excerpt(known->text),
-                                    "; if they do differ, set the categorical option");
+                                    "; if case, accents or typography tell them apart, set the "
+                                    "categorical option");
     }
   }
 
