@@ -1,12 +1,19 @@
-# The solvers for double, built with the flags of the project that uses them, and only if it does.
+# The solvers and the models for double, each built with the flags of a project that links it.
 if(TARGET bilevel_compiled)
   return()
 endif()
 
-add_library(bilevel_compiled STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/compiled.cpp)
-add_library(bilevel::compiled ALIAS bilevel_compiled)
+foreach(bilevel_part IN ITEMS compiled compiled_models)
+  add_library(bilevel_${bilevel_part} STATIC EXCLUDE_FROM_ALL
+    ${CMAKE_CURRENT_LIST_DIR}/${bilevel_part}.cpp)
+  add_library(bilevel::${bilevel_part} ALIAS bilevel_${bilevel_part})
+  set_target_properties(bilevel_${bilevel_part} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON OPTIMIZE_DEPENDENCIES ON)
+  # Lets the compiler inline in position-independent code.
+  target_compile_options(bilevel_${bilevel_part} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+endforeach()
 target_link_libraries(bilevel_compiled PUBLIC bilevel::bilevel)
 target_compile_definitions(bilevel_compiled PUBLIC BILEVEL_COMPILED)
-set_target_properties(bilevel_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
-# Lets the compiler inline in position-independent code.
-target_compile_options(bilevel_compiled PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+target_link_libraries(bilevel_compiled_models PUBLIC bilevel::compiled)
+target_compile_definitions(bilevel_compiled_models PUBLIC BILEVEL_COMPILED_MODELS)

@@ -11,7 +11,8 @@ install(TARGETS bilevel EXPORT bilevelTargets)
 install(EXPORT bilevelTargets NAMESPACE bilevel:: DESTINATION ${package_folder})
 install(FILES ${PROJECT_BINARY_DIR}/bilevelConfig.cmake
               ${PROJECT_BINARY_DIR}/bilevelConfigVersion.cmake
-              cmake/Compiled.cmake cmake/compiled.cpp DESTINATION ${package_folder})
+              cmake/Compiled.cmake cmake/compiled.cpp cmake/compiled_models.cpp
+        DESTINATION ${package_folder})
 install(DIRECTORY include/bilevel TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 

@@ -47,13 +47,14 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
 endif()
 
 target_link_libraries(bilevel_compiled PRIVATE bilevel_settings)
-set_target_properties(bilevel_compiled PROPERTIES
+target_link_libraries(bilevel_compiled_models PRIVATE bilevel_settings)
+set_target_properties(bilevel_compiled bilevel_compiled_models PROPERTIES
   CXX_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}" CXX_EXTENSIONS OFF)
 
 if(BILEVEL_PCH AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   file(CONFIGURE OUTPUT headers.cpp CONTENT "")
   add_library(bilevel_headers OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/headers.cpp)
-  target_link_libraries(bilevel_headers PRIVATE bilevel_settings bilevel::compiled)
+  target_link_libraries(bilevel_headers PRIVATE bilevel_settings bilevel::compiled_models)
   target_precompile_headers(bilevel_headers PRIVATE <bilevel/bilevel.hpp> <iostream>)
 endif()
 
@@ -89,6 +90,7 @@ set(BILEVEL_LIBRARY_BY_INCLUDE
   "support/=bilevel_test_support"
   "benchmarks/(bolib|suite)/=bilevel_suite"
   "suite/kkt_peer=bilevel_kkt_peer"
+  "bilevel/models/=bilevel::compiled_models"
   "CLI/=CLI11::CLI11"
   "nlohmann/=nlohmann_json::nlohmann_json"
   "ext/ipopt=PkgConfig::Ipopt"
@@ -124,6 +126,7 @@ function(bilevel_add_program name)
   target_link_libraries(${name} PRIVATE ${libraries} bilevel::compiled)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ${BILEVEL_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   if(TARGET bilevel_headers)
+    target_link_libraries(${name} PRIVATE bilevel::compiled_models)
     target_precompile_headers(${name} REUSE_FROM bilevel_headers)
   endif()
 endfunction()

@@ -1,6 +1,4 @@
 bilevel_add_programs(examples "")
-# The solvers take most of the time to compile, and the rest of the program does not need them.
-set_source_files_properties(tune/fit.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The option parser is slow to compile and never hot.
 set_source_files_properties(tune/command_line.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU,Clang>>:-O1>)

@@ -77,7 +77,7 @@ add_test(NAME downstream.parents COMMAND ${CMAKE_COMMAND}
 # The tests that run the compiler: code that must not compile, and the code in the docs.
 if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   set(syntax_check ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -DBILEVEL_COMPILED
-      -I${PROJECT_SOURCE_DIR}/include
+      -DBILEVEL_COMPILED_MODELS -I${PROJECT_SOURCE_DIR}/include
       -isystem$<JOIN:$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>,$<SEMICOLON>-isystem>)
   if(TARGET bilevel_scip)
     set(scip_flags -idirafter ${SCIP_INCLUDE_DIR})

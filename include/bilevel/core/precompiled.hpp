@@ -13,6 +13,15 @@
 #define BILEVEL_PRECOMPILED(...) static_assert(true)
 #endif
 
+// The same for bilevel::compiled_models.
+#if defined(BILEVEL_COMPILING_MODELS)
+#define BILEVEL_PRECOMPILED_MODEL(...) template __VA_ARGS__
+#elif defined(BILEVEL_COMPILED_MODELS)
+#define BILEVEL_PRECOMPILED_MODEL(...) extern template __VA_ARGS__
+#else
+#define BILEVEL_PRECOMPILED_MODEL(...) static_assert(true)
+#endif
+
 #if defined(BILEVEL_COMPILED)
 namespace bilevel::detail {
 

@@ -45,6 +45,10 @@ CleaningModel<T> clean_rows(SparseRows<double> rows, ConstRef<T> labels,
   return model;
 }
 
+BILEVEL_PRECOMPILED_MODEL(CleaningModel<double> clean_rows(SparseRows<double>, ConstRef<double>,
+                                                           const CleaningOptions<double>&,
+                                                           Tuning<double>&));
+
 }  // namespace detail
 
 /// Learns a weight for each row of a linear SVM, so that rows with wrong labels count for little.

@@ -72,6 +72,10 @@ LassoModel<T> select_lasso(const RegressionData<T>& data, const LassoOptions<T>&
   return model;
 }
 
+BILEVEL_PRECOMPILED_MODEL(LassoModel<double> select_lasso(const RegressionData<double>&,
+                                                          const LassoOptions<double>&,
+                                                          Tuning<double>&));
+
 }  // namespace detail
 
 /// Selects the lasso's penalty by cross-validation, with a path scan that iP-DCA polishes.

@@ -75,6 +75,9 @@ SparseGroupLassoModel<T> select_sparse_group_lasso(const RegressionData<T>& data
   return model;
 }
 
+BILEVEL_PRECOMPILED_MODEL(SparseGroupLassoModel<double> select_sparse_group_lasso(
+    const RegressionData<double>&, const SparseGroupLassoOptions<double>&, Tuning<double>&));
+
 }  // namespace detail
 
 /// Selects a penalty for each group, and the l1 penalty, by cross-validation. The search starts

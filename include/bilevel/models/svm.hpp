@@ -7,6 +7,23 @@
 #include "bilevel/models/svm/selection.hpp"
 
 namespace bilevel {
+namespace detail {
+
+template <Real T, Real Work>
+SvmModel<T> select_svm(SparseRows<Work> rows, const Vector<T>& labels, const SvmOptions<T>& options,
+                       Tuning<Work>& tuning) {
+  SvmModel<T> model;
+  model.classes = find_classes(labels);
+  const Vector<Work> signs = model.classes->encode(labels).template cast<Work>();
+  SvmSelection<T, Work>(rows, signs, make_stratified_splits(options, signs), options, tuning)
+      .run(model);
+  return model;
+}
+
+BILEVEL_PRECOMPILED_MODEL(SvmModel<double> select_svm(SparseRows<double>, const Vector<double>&,
+                                                      const SvmOptions<double>&, Tuning<double>&));
+
+}  // namespace detail
 
 /// Selects lambda and a bound w_bar_i for each feature of the linear SVM
 ///
@@ -26,14 +43,7 @@ SvmModel<T> select_svm(const Features& features, const Eigen::MatrixBase<Labels>
                   labels.rows(), " rows and ", labels.cols(), " columns");
   const Vector<T> values = labels.template cast<T>().reshaped();
   check_data(features, values, "labels");
-  SvmModel<T> model;
-  model.classes = find_classes(values);
-  const Vector<Work> signs = model.classes->encode(values).template cast<Work>();
-  SparseRows<Work> rows = detail::nonzero_rows<Work>(features);
-  detail::SvmSelection<T, Work>(rows, signs, make_stratified_splits(options, signs), options,
-                                tuning)
-      .run(model);
-  return model;
+  return detail::select_svm(detail::nonzero_rows<Work>(features), values, options, tuning);
 }
 
 }  // namespace bilevel
