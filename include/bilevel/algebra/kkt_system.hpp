@@ -165,11 +165,18 @@ class KktSystem {
     blas::multiply(out, d, v);
     const T* const from = v.data();
     T* const to = out.data();
-    for (std::size_t e = 0; e < count_; ++e) {
-      const auto [i, j] = links_[e];
-      const T value = entries_[e];
-      to[i] += value * from[j];
-      to[j] += value * from[i];
+    // Entries come row by row, and a row's sum is quicker in a register.
+    for (std::size_t e = 0; e < count_;) {
+      const int i = links_[e].i;
+      const T own = from[i];
+      T sum = 0;
+      for (; e < count_ && links_[e].i == i; ++e) {
+        const int j = links_[e].j;
+        const T value = entries_[e];
+        sum += value * from[j];
+        to[j] += value * own;
+      }
+      to[i] += sum;
     }
   }
 

@@ -68,11 +68,21 @@ class CentralPath {
         (is_exact() || ++extra_steps_ > 6))
       return State::Arrived;
     if (errors_.crowding > 10 && errors_.openness > tolerance_ / 10) raise_penalty();
-    idle_steps_ = settled ? idle_steps_ + 1 : 0;
-    if (short_steps_ > 12 || idle_steps_ > 30) return State::Lost;
+    if (!settled || errors_.stationarity < idle_from_ / 2) {
+      idle_from_ = errors_.stationarity;
+      idle_steps_ = 0;
+    }
+    if (short_steps_ > 12 || ++idle_steps_ > 30) return State::Lost;
     if (!newton_.factor()) return model_.is_too_large() ? State::NoFactor : State::Lost;
     if (newton_.damping > (newton_.pairs > 0 ? 3 : 0)) break_symmetry();
-    search(choose_step());
+    const T fall = choose_step();
+    // With p = 0 the model has none of the rows' curvature, and its step would leave them far
+    // behind. So that step gives only p. The barrier on a follower's walls keeps it short anyway.
+    if (std::exchange(is_first_, false) && newton_.pairs == 0 && !model_.has_linear_rows()) {
+      blas::copy(newton_.at.p, newton_.step.p);
+      return State::Going;
+    }
+    search(fall);
     if (share_ < T(0.2)) take_care();
     short_steps_ = share_ < T(0.02) ? short_steps_ + 1 : 0;
     return max_abs(newton_.at.w) > remote_ ? State::Unbounded : State::Going;
@@ -271,7 +281,9 @@ class CentralPath {
   T tolerance_, scale_, remote_ = 0;
   T value_ = 0, mu_ = 0, share_ = 0;
   T last_change_ = infinity<T>;  // of F, had the last step been a whole one
+  T idle_from_ = infinity<T>;    // the stationarity when it last halved, or F last moved
   int short_steps_ = 0, idle_steps_ = 0, extra_steps_ = 0;
+  bool is_first_ = true;
 };
 
 }  // namespace bilevel::detail

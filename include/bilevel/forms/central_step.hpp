@@ -139,7 +139,8 @@ class CentralStep {
  private:
   /// A pair's Hessian is [a, penalty; penalty, b] with a and b from the barrier. A damping of 1
   /// adds just enough to make each one convex, in proportion to the gap and the push. A greater one
-  /// is for F's own curvature.
+  /// is for F's own curvature. It is heavier near the bounds of x, where F(x, y*(x)) often curves
+  /// most, as over a thin bar, and where an even one would hold back all the other entries too.
   void write_pivots() {
     KktSystem<T>& system = model_.system;
     const auto& v = at.positive;
@@ -156,7 +157,9 @@ class CentralStep {
     for (Index k = 0; k < std::ssize(walls); ++k) {
       const Index i = walls[k].index;
       if (k >= pairs) {
+        const T room = v[k] + model_.unit[i] / 100;
         shift_[2 * i] += at.dual[k] / v[k];
+        if (i < model_.first_pair) shift_[2 * i] += general * model_.energy / (room * room);
         continue;
       }
       const Index m = push(k);

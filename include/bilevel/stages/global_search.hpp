@@ -33,17 +33,27 @@ class GlobalStage : private Watcher {
     return run_.deadline().passed() || run_.monitor().deadline().remaining() < reserve_;
   }
 
-  /// Whether f's gradient in y is the same at another y, as an LP's is.
-  [[nodiscard]] bool looks_linear(const Vector<T>& start) const {
-    Vector<T> y = blas::copy_of(o_.y(start)), before(o_.ny), after(o_.ny);
-    o_.gradient_y(o_.x(start), y, o_.z(start), before);
+  /// Whether a gradient in a block is the same after a move of that block alone: f's in y, as an
+  /// LP's is, or F's in x, as it must be for duality to make F linear.
+  [[nodiscard]] bool looks_linear(Block block, const Vector<T>& start) const {
+    const auto slope_at = [&](const Vector<T>& point) {
+      Vector<T> slope(o_.size());
+      if (block == Block::X) {
+        o_.upper_gradient(point, slope);
+      } else {
+        o_.gradient_y(o_.x(point), o_.y(point), o_.z(point), o_.y(slope));
+      }
+      return blas::copy_of(o_.part(slope, block));
+    };
+    Vector<T> moved = start;
+    auto part = o_.part(moved, block);
     Random random(1);
-    blas::generate(y, [&](Index j) {
-      return y[j] + static_cast<T>(random.uniform(-1, 1)) * (1 + std::abs(y[j])) / 4;
+    blas::generate(part, [&](Index j) {
+      return part[j] + static_cast<T>(random.uniform(-1, 1)) * (1 + std::abs(part[j])) / 4;
     });
-    o_.project(Block::Y, y);
-    o_.gradient_y(o_.x(start), y, o_.z(start), after);
-    return blas::distance(before, after) <= gradient_noise<T> * blas::norm(before);
+    o_.project(block, part);
+    const Vector<T> before = slope_at(start);
+    return blas::distance(before, slope_at(moved)) <= gradient_noise<T> * blas::norm(before);
   }
 
   [[nodiscard]] Vector<T> point_of(const Vector<T>& w) const {
@@ -64,8 +74,8 @@ class GlobalStage : private Watcher {
 template <Real T>
 void GlobalStage<T>::search(const Vector<T>& start, double effort, bool sturdy) {
   const Index size = o_.size();
-  const bool of_lp = size <= thresholds.dense_size || looks_linear(start);
-  if (!of_lp && size > thresholds.dense_search_size) return;
+  const bool of_lp = size <= thresholds.dense_size || looks_linear(Block::Y, start);
+  if (!of_lp && (size > thresholds.dense_search_size || !looks_linear(Block::X, start))) return;
   const std::optional<QuadraticModel<T>> model = reader_.read(run_.deadline());
   if (!model || !is_semidefinite(model->lower_hessian, o_.nx)) return;
   o_.unscaled().learnt.has_matrices = true;
