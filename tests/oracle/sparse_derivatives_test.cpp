@@ -82,6 +82,20 @@ double error(const Sparse& found, const Mat& exact) {
   return (Mat(found) - exact).cwiseAbs().maxCoeff() / exact.cwiseAbs().maxCoeff();
 }
 
+TEST_CASE("differences of the second order give a cubic's Hessian where it is slight") {
+  bilevel::Random random(GENERATE(1U, 2U));
+  const Index nx = 20, ny = 50;
+  const Powers cubes{draw(random, nx + ny, nx + ny, 3), 3};
+  const auto o = oracle_of(plain(cubes, cubes), nx, ny);
+  const Vec point = random.uniform_vector(nx + ny, 0, 1e-4);
+  const Mat exact = cubes.exact_hessian(o.x(point), o.y(point), Vec::Ones(nx + ny));
+  Derivatives derivatives(o);
+  REQUIRE(derivatives.fill(point, Part::Lower).kind == Fill::Sparse);
+  CHECK(error(derivatives.lower_hessian(point), exact) > 1e-4);
+  derivatives.second_order = true;
+  CHECK(error(derivatives.lower_hessian(point), exact) < 1e-9);
+}
+
 TEST_CASE("probed derivatives have their closed forms, in any units") {
   bilevel::Random random(GENERATE(1U, 2U, 3U, 4U));
   const Index nx = random.index(40), ny = 30 + random.index(100), n = nx + ny;

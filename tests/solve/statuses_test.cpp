@@ -157,4 +157,16 @@ TEST_CASE("the caller's mistakes throw and name the argument") {
   CHECK_REJECTS(bilevel::Box(one, vec({1, 2})), "Box's lower has 1");
 }
 
+TEST_CASE("a local solution's message names a better feasible point that a start has found") {
+  // F has a minimum at x = 0, and falls for ever past x = 2 / 3.
+  const auto p = problem(SCALAR(x[0] * x[0] * (1.0 - y[0])), SCALAR((y - x).squaredNorm()));
+  const auto alone = solve(p, vec({0.1}), vec({0.1}));
+  REQUIRE(alone.converged());
+  CHECK(alone.message.find("feasible point") == std::string::npos);
+  const auto among = solve(p, vec({0.1}), vec({0.1}), {.starts = 16});
+  REQUIRE(among.converged());
+  CHECK(among.x[0] == Approx(0).margin(1e-4));
+  CHECK(among.message.find("A feasible point has F = -") != std::string::npos);
+}
+
 }  // namespace statuses_test

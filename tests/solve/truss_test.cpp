@@ -1,6 +1,7 @@
 #include <cmath>
 #include <vector>
 
+#include "bilevel/inspect.hpp"
 #include "bilevel/problem/linear_rows.hpp"
 #include "bilevel/sets/box.hpp"
 #include "bilevel/solve.hpp"
@@ -73,14 +74,15 @@ struct Work {
 
 constexpr double thinnest = 0.01, thickest = 10;
 
-auto design(const Truss& truss) {
+/// No node may move by more than `gap`, to the left or down.
+auto design(const Truss& truss, double gap = bilevel::infinity<double>) {
   const Index nx = truss.length.size(), ny = truss.load.size();
   const bilevel::LinearRows volume(Eigen::MatrixXd(truss.length.transpose()), Sparse(1, ny),
                                    vec({truss.length.sum()}));
   return problem(Scalar(Work{truss.load}), Scalar(truss), {}, {}, Rows(volume))
       .with_x_set(bilevel::Box(Vec::Constant(nx, thinnest), Vec::Constant(nx, thickest)))
-      .with_y_set(bilevel::Box(Vec::Constant(ny, -bilevel::infinity<double>),
-                               Vec::Constant(ny, bilevel::infinity<double>)));
+      .with_y_set(
+          bilevel::Box(Vec::Constant(ny, -gap), Vec::Constant(ny, bilevel::infinity<double>)));
 }
 
 TEST_CASE("a truss is solved although the loop's displacements run off") {
@@ -100,6 +102,55 @@ TEST_CASE("a truss is solved although the loop's displacements run off") {
   }
   CHECK(could_grow == Approx(could_shrink).epsilon(0.01));
   CHECK(truss.length.dot(result.x) == Approx(truss.length.sum()));
+}
+
+TEST_CASE("a large truss reaches its least work, in any units") {
+  const auto [columns, seed, in_newtons] =
+      GENERATE(table<int, int, bool>({{24, 1, false}, {24, 3, false}, {45, 5, true}}));
+  Truss truss(columns, seed);
+  // Strains of 1e-4 are then short beside the step of a difference.
+  truss.stiffness *= in_newtons ? 2e5 : 1;
+  truss.load *= in_newtons ? 1e4 : 1;
+  const auto result =
+      bilevel::solve(design(truss), Vec::Ones(truss.length.size()), Vec::Zero(truss.load.size()));
+  INFO(result.report());
+  REQUIRE(result.converged());
+  CHECK(truss.unbalanced(result.x, result.y).norm() < 1e-6 * truss.load.norm());
+
+  // The work is convex with slopes -2 density, so any price of volume bounds what is left to gain.
+  const Vec density = truss.density(result.y);
+  double gain = bilevel::infinity<double>;
+  for (const double price : Vec(density.cwiseQuotient(truss.length))) {
+    const Vec net = density - price * truss.length;
+    gain =
+        std::min(gain, 2 * ((thickest * net).cwiseMax(thinnest * net).sum() - net.dot(result.x)));
+  }
+  CHECK(gain < 1e-3 * result.upper_value);
+  CHECK(truss.length.dot(result.x) == Approx(truss.length.sum()));
+}
+
+TEST_CASE("a truss that comes to rest on a floor is solved") {
+  const Truss truss(18, GENERATE(0, 1));
+  const double gap = 0.45;
+  const auto p = design(truss, gap);
+  const auto result =
+      bilevel::solve(p, Vec::Ones(truss.length.size()), Vec::Zero(truss.load.size()));
+  INFO(result.report());
+  REQUIRE(result.converged());
+  const Vec push = truss.unbalanced(result.x, result.y);
+  CHECK(push.cwiseMin((result.y.array() + gap).matrix()).cwiseAbs().maxCoeff() < 1e-5);
+  CHECK(push.maxCoeff() > 0.1);
+
+  // No move of volume from one bar to another lowers the work.
+  bilevel::Random random(1);
+  for (int trial = 0; trial < 20; ++trial) {
+    Vec x = result.x;
+    const Index from = random.index(x.size()), to = random.index(x.size());
+    const double volume = std::min((x[from] - thinnest) / 100, thickest - x[to]);
+    x[from] -= volume / truss.length[from];
+    x[to] += volume / truss.length[to];
+    CHECK(bilevel::lower_solution(p, x, result.y).upper_value > result.upper_value - 1e-5);
+  }
 }
 
 TEST_CASE("the follower's reply is as accurate from a y that has run off") {

@@ -195,7 +195,7 @@ class Driver {
     const auto standing = method.standing();
     Verdict<T> answer;
     if (run_.has_answer() && !stopped()) {
-      answer = run_.examined_;
+      answer = run_.answer();
     } else if (status == Status::TimeLimit && all_is_judged(standing.iterations)) {
       answer = run_.feasible();
       answer.status = status;

@@ -224,6 +224,14 @@ class Run {
   [[nodiscard]] bool has_answer() const {
     return examined_.certified() && !doubted_ && !(examined_in_doubt_ && is_beaten(examined_));
   }
+  [[nodiscard]] Verdict<T> answer() const {
+    Verdict<T> found = examined_;
+    if (found.details.empty() && is_beaten(found) && !follower.searching) {
+      found.details = text("A feasible point has F = ", feasible().upper_value,
+                           ", but no solution was found near it: F may have no minimum there.");
+    }
+    return found;
+  }
   [[nodiscard]] bool is_beaten(const Verdict<T>& one) const {
     return feasible().upper_value <
            one.upper_value - Certifier<T>::nearness(tolerance_) * one.local_scale;

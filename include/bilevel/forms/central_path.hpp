@@ -74,17 +74,20 @@ class CentralPath {
     }
     if (short_steps_ > 12 || ++idle_steps_ > 30) return State::Lost;
     if (!newton_.factor()) return model_.is_too_large() ? State::NoFactor : State::Lost;
-    if (newton_.damping > (newton_.pairs > 0 ? 3 : 0)) break_symmetry();
+    if (newton_.curves_down()) break_symmetry();
     const T fall = choose_step();
-    // With p = 0 the model has none of the rows' curvature, and its step would leave them far
-    // behind. So that step gives only p. The barrier on a follower's walls keeps it short anyway.
-    if (std::exchange(is_first_, false) && newton_.pairs == 0 && !model_.has_linear_rows()) {
+    // With p = 0 the model has none of the rows' curvature. If its step overshoots the walls by
+    // far, it gives only p.
+    if (std::exchange(is_first_, false) && !model_.has_linear_rows() &&
+        share_to_boundary(newton_.at.positive, newton_.step.positive, T(1)) < short_step) {
       blas::copy(newton_.at.p, newton_.step.p);
       return State::Going;
     }
     search(fall);
+    // Steps that are cut again and again point to errors in the rows' Jacobian.
+    if (cut_steps_ >= 3) model_.refine_differences();
     if (share_ < T(0.2)) take_care();
-    short_steps_ = share_ < T(0.02) ? short_steps_ + 1 : 0;
+    short_steps_ = share_ < short_step ? short_steps_ + 1 : 0;
     return max_abs(newton_.at.w) > remote_ ? State::Unbounded : State::Going;
   }
 
@@ -128,6 +131,8 @@ class CentralPath {
   }
 
  private:
+  static constexpr T short_step = T(0.02);
+
   /// F, and the rows with the pushes.
   T evaluate(const CentralPoint<T>& at, Vector<T>& residual) const {
     const T value = model_.evaluate(at.w, residual);
@@ -261,6 +266,7 @@ class CentralPath {
       const T change = value - value_ + change_of_terms() + blas::dot(trial_.p, trial_residual_) -
                        price + stiffness / 2 * (model_.squared_size(trial_residual_) - before);
       if (!(change <= share_ * fall / 10'000 + noise)) continue;
+      cut_steps_ = trial > 0 ? cut_steps_ + 1 : 0;
       last_change_ = std::abs(value - std::exchange(value_, value)) / share_;
       break;
     }
@@ -282,7 +288,7 @@ class CentralPath {
   T value_ = 0, mu_ = 0, share_ = 0;
   T last_change_ = infinity<T>;  // of F, had the last step been a whole one
   T idle_from_ = infinity<T>;    // the stationarity when it last halved, or F last moved
-  int short_steps_ = 0, idle_steps_ = 0, extra_steps_ = 0;
+  int cut_steps_ = 0, short_steps_ = 0, idle_steps_ = 0, extra_steps_ = 0;
   bool is_first_ = true;
 };
 

@@ -56,6 +56,9 @@ class CentralStep {
   /// Where the push of wall k is among the positive ones.
   [[nodiscard]] Index push(Index k) const { return std::ssize(walls) + k; }
 
+  /// Whether the damping is more than the pairs can need.
+  [[nodiscard]] bool curves_down() const { return damping > (pairs > 0 ? 3 : 0); }
+
   void linearise() {
     model_.linearise(at.w, at.p, gradient);
     for (Index k = 0; k < model_.size(); ++k) joint_[2 * k] = 0, joint_[2 * k + 1] = at.p[k];
@@ -139,12 +142,13 @@ class CentralStep {
  private:
   /// A pair's Hessian is [a, penalty; penalty, b] with a and b from the barrier. A damping of 1
   /// adds just enough to make each one convex, in proportion to the gap and the push. A greater one
-  /// is for F's own curvature. It is heavier near the bounds of x, where F(x, y*(x)) often curves
-  /// most, as over a thin bar, and where an even one would hold back all the other entries too.
+  /// is for F's own curvature. That is often sharpest near the bounds of x, as over a thin bar, so
+  /// once it has shown, the damping is heavier there. An even one would hold back every entry.
   void write_pivots() {
     KktSystem<T>& system = model_.system;
     const auto& v = at.positive;
     const T general = damping * damping / 1000;
+    has_curved_down_ |= curves_down();
     for (Index k = 0; k < model_.size(); ++k) {
       shift_[2 * k] = model_.is_fixed(k)
                           ? infinity<T>
@@ -159,7 +163,8 @@ class CentralStep {
       if (k >= pairs) {
         const T room = v[k] + model_.unit[i] / 100;
         shift_[2 * i] += at.dual[k] / v[k];
-        if (i < model_.first_pair) shift_[2 * i] += general * model_.energy / (room * room);
+        if (has_curved_down_ && i < model_.first_pair)
+          shift_[2 * i] += general * model_.energy / (room * room);
         continue;
       }
       const Index m = push(k);
@@ -181,6 +186,7 @@ class CentralStep {
   Vector<T> shift_, right_, joint_;
   Vector<T> yield_;  // of each push: the inverse of its curvature
   std::size_t written_ = 0;
+  bool has_curved_down_ = false;
 };
 
 }  // namespace bilevel::detail

@@ -74,6 +74,9 @@ class SparseKkt {
            has_flat_constraints();
   }
 
+  /// From now on, second derivatives by differences are of the second order.
+  void refine_differences() { derivatives_.second_order = true; }
+
   /// Whether the follower's constraints are linear.
   [[nodiscard]] bool has_flat_constraints() const {
     return degrees_.lower_rows == Degree::Linear &&

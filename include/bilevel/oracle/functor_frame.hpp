@@ -60,8 +60,9 @@ class FunctorFrame {
 
   /// The site at a point of other variables, in which an entry's length is 1 + |u|. The units may
   /// be empty.
-  const ProbeSite<T>& site(ConstRef<T> point, const Units<T>& units) {
+  const ProbeSite<T>& site(ConstRef<T> point, const Units<T>& units, bool second_order) {
     if (site_.point.size() == 0) describe_sets();
+    site_.second_order = second_order;
     const auto u = blas::head(point, site_.point.size());
     blas::generate(site_.length, [&](Index j) { return 1 + std::abs(u[j]); });
     if (units.unit.size() == 0) {

@@ -37,6 +37,9 @@ class SparseDerivatives {
   /// The Jacobian of (g, h) with the Hessian of L in y, with that in (x, y), or with all the rest.
   enum class Part : std::uint8_t { LowerYY, Lower, All };
 
+  /// Hessians by differences take twice the gradients, and are far more accurate.
+  bool second_order = false;
+
   /// The oracle must outlive it.
   explicit SparseDerivatives(const Oracle<T>& oracle) : o_(oracle) {}
 
@@ -114,7 +117,7 @@ class SparseDerivatives {
   void for_terms(Target target, ConstRef<T> point, const Use& use) {
     if (frames_.empty()) find_frames();
     for (Frame& frame : frames_) {
-      const ProbeSite<T>& site = frame.functors->site(point, frame.units);
+      const ProbeSite<T>& site = frame.functors->site(point, frame.units, second_order);
       for (Term& term : frame.functors->terms) {
         if (takes(target, term.derivatives.view()))
           use(term, site, frame.units.unit.size() > 0 ? frame.units.unit.data() : nullptr);

@@ -80,7 +80,7 @@ class InteriorPointStage {
 
  private:
   using State = typename CentralPath<T>::State;
-  static constexpr Index most_steps = 400;
+  static constexpr Index most_steps = 1000;
 
   /// False if no other path is worth trying.
   bool follow(const Vector<T>& from, const Opening& opening) {

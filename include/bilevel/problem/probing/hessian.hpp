@@ -221,18 +221,28 @@ class SparseHessian : public FixedPattern<T> {
 
   void measure(const ProbeSite<T>& site, ConstRef<T> weights, bool long_steps) {
     site.steps(first_, long_steps, steps_);
+    take_differences(site, weights, false);
+    if (site.second_order && !long_steps && !by_products_) take_differences(site, weights, true);
+    symmetrise();
+  }
+
+  /// With `halved`, they improve those of the whole steps: 2 D(h / 2) - D(h) has no error in h.
+  void take_differences(const ProbeSite<T>& site, ConstRef<T> weights, bool halved) {
     blas::fill(direction_, 0);
     for (Index colour = 0; colour < colouring_.count(); ++colour) {
-      for (const int j : colouring_.members(colour)) direction_[j] = steps_[j];
+      for (const int j : colouring_.members(colour)) {
+        const T u = site.point[first_ + j];
+        direction_[j] = halved ? (u + steps_[j] / 2) - u : steps_[j];
+      }
       respond(site, weights, by_products_);
       const T* change = own(gradient_).data();
       for (const int j : colouring_.members(colour)) {
-        direction_[j] = 0;
-        const T inverse = 1 / steps_[j];
-        for_row(matrix, j, [&](Index i, T& value) { value = change[i] * inverse; });
+        const T inverse = 1 / std::exchange(direction_[j], T(0));
+        for_row(matrix, j, [&](Index i, T& value) {
+          value = halved ? 2 * change[i] * inverse - value : change[i] * inverse;
+        });
       }
     }
-    symmetrise();
   }
 
   /// Each pair of entries was measured twice, and the longer step has less noise. A dense output

@@ -15,8 +15,9 @@ struct ProbeSite {
   Vector<T> point{};
   Vector<T> length{};  ///< The typical size of each entry, such as 1 + |u|.
   Vector<T> lower{}, upper{};
-  bool steep = false;    ///< The curvature grows without limit towards the bounds.
-  bool coupled = false;  ///< The set is more than its bounds, so probes stay close.
+  bool steep = false;         ///< The curvature grows without limit towards the bounds.
+  bool coupled = false;       ///< The set is more than its bounds, so probes stay close.
+  bool second_order = false;  ///< A Hessian's differences are to be extrapolated.
 
   /// A move of entry j from `from` that keeps off the bounds: the one wanted, its opposite, or else
   /// a share of the larger room. A fixed entry has to leave them, by little.
@@ -46,7 +47,8 @@ struct ProbeSite {
   void steps(Index first, bool is_long, Ref<T> out) const {
     const Index count = out.size();
     const T mean = blas::kernel::sum(length.data() + first, count) / static_cast<T>(count);
-    const T relative = is_long ? T(0.25) : std::pow(machine_epsilon<T>, T(0.4));
+    const T relative =
+        is_long ? T(0.25) : std::pow(machine_epsilon<T>, second_order ? T(0.3) : T(0.4));
     for (Index k = 0, j = first; k < count; ++k, ++j) {
       T size = relative * (length[j] < mean ? std::sqrt(length[j]) * std::sqrt(mean) : length[j]);
       if (const T room = std::min(point[j] - lower[j], upper[j] - point[j]); steep && room > 0) {
