@@ -1,3 +1,4 @@
+#include <Eigen/SparseCholesky>
 #include <cmath>
 #include <vector>
 
@@ -85,6 +86,23 @@ auto design(const Truss& truss, double gap = bilevel::infinity<double>) {
           bilevel::Box(Vec::Constant(ny, -gap), Vec::Constant(ny, bilevel::infinity<double>)));
 }
 
+/// The method of optimality criteria, which converges to the least work from any design: each bar
+/// grows with its strain, at the scale that keeps the volume.
+double work_after_resizing(const Truss& truss, Vec x) {
+  Vec y;
+  for (int round = 0; round < 20; ++round) {
+    const Sparse stiff = Vec(x.cwiseProduct(truss.stiffness)).asDiagonal() * truss.stretch;
+    y = Eigen::SimplicialLDLT<Sparse>(truss.stretch.transpose() * stiff).solve(truss.load);
+    const Vec wanted = truss.density(y).cwiseQuotient(truss.length).cwiseSqrt().cwiseProduct(x);
+    for (double low = 1e-9, high = 1e9; high > (1 + 1e-12) * low;) {
+      const double scale = std::sqrt(low * high);
+      x = (scale * wanted).cwiseMax(thinnest).cwiseMin(thickest);
+      (x.dot(truss.length) > truss.length.sum() ? high : low) = scale;
+    }
+  }
+  return truss.load.dot(y);
+}
+
 TEST_CASE("a truss is solved although the loop's displacements run off") {
   const Truss truss(15, GENERATE(0, 1, 2));
   const auto result =
@@ -117,15 +135,7 @@ TEST_CASE("a large truss reaches its least work, in any units") {
   REQUIRE(result.converged());
   CHECK(truss.unbalanced(result.x, result.y).norm() < 1e-6 * truss.load.norm());
 
-  // The work is convex with slopes -2 density, so any price of volume bounds what is left to gain.
-  const Vec density = truss.density(result.y);
-  double gain = bilevel::infinity<double>;
-  for (const double price : Vec(density.cwiseQuotient(truss.length))) {
-    const Vec net = density - price * truss.length;
-    gain =
-        std::min(gain, 2 * ((thickest * net).cwiseMax(thinnest * net).sum() - net.dot(result.x)));
-  }
-  CHECK(gain < 1e-3 * result.upper_value);
+  CHECK(result.upper_value == Approx(work_after_resizing(truss, result.x)).epsilon(1e-5));
   CHECK(truss.length.dot(result.x) == Approx(truss.length.sum()));
 }
 
