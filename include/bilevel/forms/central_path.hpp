@@ -62,7 +62,9 @@ class CentralPath {
     newton_.linearise();
     const bool settled = has_settled();
     if (settled) newton_.slope_terms(terms_);
+    const T last_error = errors_.stationarity;
     errors_.measure(model_, newton_, settled ? &terms_ : nullptr, trial_residual_);
+    if (last_error < std::min(errors_.stationarity, std::sqrt(tolerance_))) ++late_rises_;
     if (settled && errors_.stationarity <= tolerance_ / 2 && errors_.openness <= tolerance_ &&
         errors_.infeasibility <= std::max(tolerance_ / 1000, 64 * machine_epsilon<T>) &&
         (is_exact() || ++extra_steps_ > 6))
@@ -84,8 +86,8 @@ class CentralPath {
       return State::Going;
     }
     search(fall);
-    // Steps that are cut again and again point to errors in the rows' Jacobian.
-    if (cut_steps_ >= 3) model_.refine_differences();
+    // Steps that are cut in a row, or a small error that keeps rising, point to a poor Jacobian.
+    if (std::max(cut_steps_, late_rises_) >= 3) model_.refine_differences();
     if (share_ < T(0.2)) take_care();
     short_steps_ = share_ < short_step ? short_steps_ + 1 : 0;
     return max_abs(newton_.at.w) > remote_ ? State::Unbounded : State::Going;
@@ -288,7 +290,7 @@ class CentralPath {
   T value_ = 0, mu_ = 0, share_ = 0;
   T last_change_ = infinity<T>;  // of F, had the last step been a whole one
   T idle_from_ = infinity<T>;    // the stationarity when it last halved, or F last moved
-  int cut_steps_ = 0, short_steps_ = 0, idle_steps_ = 0, extra_steps_ = 0;
+  int cut_steps_ = 0, late_rises_ = 0, short_steps_ = 0, idle_steps_ = 0, extra_steps_ = 0;
   bool is_first_ = true;
 };
 
