@@ -20,6 +20,7 @@ struct Truss {
   Sparse stretch;  // of each bar, from the displacements
   Vec length, stiffness, load;
 
+  Truss() = default;
   Truss(Index columns, std::uint64_t seed) {
     bilevel::Random random(seed);
     const Index rows = columns / 3, ny = 2 * rows * (columns - 1);
@@ -137,6 +138,36 @@ TEST_CASE("a large truss reaches its least work, in any units") {
 
   CHECK(result.upper_value == Approx(work_after_resizing(truss, result.x)).epsilon(1e-5));
   CHECK(truss.length.dot(result.x) == Approx(truss.length.sum()));
+}
+
+/// The same form for a heated square of conductors, which is cooled at the middle of one edge.
+Truss plate(Index side) {
+  std::vector<Eigen::Triplet<double, Index>> entries;
+  Index count = 0;
+  for (Index node = 0; node < side * side; ++node) {
+    for (const Index next : {node + side, node % side + 1 < side ? node + 1 : side * side}) {
+      if (next >= side * side) continue;
+      entries.emplace_back(count, node, 1);
+      entries.emplace_back(count++, next, -1);
+    }
+    if (std::abs(node - side / 2) <= side / 8) entries.emplace_back(count++, node, 1);
+  }
+  Truss grid;
+  grid.stretch.resize(count, side * side);
+  grid.stretch.setFromTriplets(entries.begin(), entries.end());
+  grid.length = grid.stiffness = Vec::Ones(count);
+  grid.load = bilevel::Random(2).uniform_vector(side * side, 20, 60) / (side * side);
+  return grid;
+}
+
+TEST_CASE("a plate, on which F is flat in most directions, is solved in few steps") {
+  const Truss grid = plate(50);
+  const auto result =
+      bilevel::solve(design(grid), Vec::Ones(grid.length.size()), Vec::Zero(grid.load.size()));
+  INFO(result.report());
+  REQUIRE(result.converged());
+  CHECK(result.upper_value == Approx(work_after_resizing(grid, result.x)).epsilon(1e-5));
+  for (const auto& stage : result.stages) CHECK(stage.evaluations < 8000);
 }
 
 TEST_CASE("a truss that comes to rest on a floor is solved") {

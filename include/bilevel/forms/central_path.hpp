@@ -168,11 +168,12 @@ class CentralPath {
       newton_.slope[j] += static_cast<T>(random_.uniform(-1, 1)) * force / model_.unit[j];
   }
 
-  /// After a short step the model is made convex, and after a very short one, duals that hide a
-  /// wall's curvature are raised.
+  /// After a short step the model is made convex, or damped more if it already was. After a very
+  /// short one, duals that hide a wall's curvature are raised.
   void take_care() {
     T& damping = newton_.damping;
-    damping = std::max((share_ > 0 ? 3 : 30) * damping, std::clamp(9 * damping, T(0.3), T(3)));
+    const T growth = share_ == 0 ? 30 : newton_.curves_down() ? 9 : 3;
+    damping = std::max(growth * damping, std::clamp(9 * damping, T(0.3), T(3)));
     if (share_ >= T(0.05)) return;
     auto& at = newton_.at;
     blas::generate(
