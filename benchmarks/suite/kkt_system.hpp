@@ -12,6 +12,9 @@ namespace suite {
 /// central differences of exact gradients, which are themselves exact for a quadratic problem.
 class KktSystem {
  public:
+  /// Written in place, since the peer keeps pointers to the entries.
+  using MatrixOut = Eigen::Ref<Matrix>;
+
   explicit KktSystem(const Instance& instance)
       : problem_(instance.problem),
         nx_(instance.x0.size()),
@@ -30,7 +33,7 @@ class KktSystem {
       part(x(v), y(v), values.segment(first, part.size()));
     });
   }
-  void rows_jacobian(In v, Matrix& jacobian) const {
+  void rows_jacobian(In v, MatrixOut jacobian) const {
     for_each_part([&](const Rows& part, Index first) {
       part.jacobian(x(v), y(v), jacobian.block(first, 0, part.size(), nx_),
                     jacobian.block(first, nx_, part.size(), ny_));
@@ -45,7 +48,7 @@ class KktSystem {
   }
 
   /// The Jacobian in v of grad_y L.
-  void stationarity_jacobian(In v, In z, Matrix& jacobian) {
+  void stationarity_jacobian(In v, In z, MatrixOut jacobian) {
     for (Index j = 0; j < v.size(); ++j) {
       jacobian.col(j) = derivative(v, Vector::Unit(v.size(), j), [&](const Vector& at) {
                           return lagrangian_gradient(at, z);
@@ -55,7 +58,7 @@ class KktSystem {
 
   /// The second derivatives of weight F + row_weights . rows + p . grad_y L: in (v, v), and in
   /// (z, v) as the first rows of `mixed`.
-  void hessian(In v, In z, double weight, In row_weights, In p, Matrix& in_v, Matrix& mixed) {
+  void hessian(In v, In z, double weight, In row_weights, In p, MatrixOut in_v, MatrixOut mixed) {
     Vector along = Vector::Zero(v.size());
     along.tail(ny_) = p;
     const auto gradient = [&](const Vector& at) {
@@ -71,7 +74,7 @@ class KktSystem {
     }
     mixed = derivative(v, along, [&](const Vector& at) {
       rows_jacobian(at, mixed);
-      return mixed;
+      return Matrix(mixed);
     });
   }
 
