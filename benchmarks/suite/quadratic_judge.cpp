@@ -88,7 +88,8 @@ std::optional<Vector> QuadraticJudge::reply(Vector u) const {
   const Objective& f = instance_.problem.lower_objective();
   const double weight = 1e-3 * (hessian_.norm() / ny_ + gradient(f, u).tail(ny_).norm()) + 1e-9;
   const Eigen::LLT<Matrix> root(hessian_.bottomRows(ny_) + weight * Matrix::Identity(ny_, ny_));
-  const Matrix normals = root.matrixL().solve(Matrix(lower_.normals.bottomRows(ny_)));
+  Matrix normals = lower_.normals.bottomRows(ny_);
+  if (normals.size() > 0) root.matrixL().solveInPlace(normals);
   for (int step = 0; step < 200; ++step) {
     // With H + weight I = L L', a step is a least-distance problem in L'(y - its free minimum).
     Vector free = u;
