@@ -90,7 +90,8 @@ TEST_CASE("where F falls until rounding hides the penalty, the run says so, and 
       [](In x, In y, Out dx, Out dy) {
         const double right = 1 / (1 + std::exp(-y.mean()));
         dx[0] = std::exp(x[0]) * y.mean();
-        dy = (right - 1 + std::exp(x[0]) + 2 * (y.array() - y.mean())) / n;
+        const Vec apart = y.array() - y[0];  // exact, so that only the loss's slope is rounded
+        dy = (right - 1 + std::exp(x[0]) + 2 * (apart.array() - apart.mean())) / n;
       });
   const auto p = problem(upper, lower);
   const auto open = bilevel::solve(p, vec({-2}), Vec::Ones(n));
