@@ -90,28 +90,49 @@ void report(const char* name, const SparseDataset<>& data, Index train, Index va
   std::fflush(stdout);
 }
 
-/// Half of one class is flipped, and 100 rows are checked. Ten times as many draws show the worst.
+/// How much more a classifier errs than the fit on the checked rows, in points, over the draws.
+struct Excess {
+  double sum = 0, worst = -100;
+  int beyond_five = 0;
+
+  void add(double error, double peer) {
+    const double points = 100 * (error - peer);
+    sum += points;
+    worst = std::max(worst, points);
+    beyond_five += points > 5 ? 1 : 0;
+  }
+  void print(double draws) const {
+    std::printf(" %+7.2f %+5.1f %3d", sum / draws, worst, beyond_five);
+  }
+};
+
+/// Half of one class is flipped, and 100 rows are checked. Fifty times as many draws show the
+/// worst. The peer's fit with every label right shows what the test rows' noise alone does.
 void report_one_sided(const char* name, const SparseDataset<>& data, Index train,
                       const Draws& draws) {
-  for (const bool positive : {false, true}) {
-    double cleaned = 0, checked = 0, worst = -1;
-    for (std::uint64_t seed = draws.first; seed < draws.first + 10 * draws.count; ++seed) {
-      auto task = example::draw_noisy_labels(data, train, 100, 0, seed);
+  const std::uint64_t count = 50 * draws.count;
+  std::array<Excess, 3> excess{};
+  double checked = 0;
+  for (std::uint64_t seed = draws.first; seed < draws.first + count; ++seed) {
+    const auto right = example::draw_noisy_labels(data, train, 100, 0, seed);
+    const double peer = example::checked_rows_error(right);
+    checked += peer;
+    for (const bool positive : {false, true}) {
+      auto task = right;
       example::flip_one_class(task, positive, 0.5, seed);
-      const double error = clean_labels(task.train.features, task.train.response,
-                                        task.validation.features, task.validation.response)
-                               .test_error(task.test.features, task.test.response);
-      const double peer = example::checked_rows_error(task);
-      cleaned += error;
-      checked += peer;
-      worst = std::max(worst, error - peer);
+      const auto model = clean_labels(task.train.features, task.train.response,
+                                      task.validation.features, task.validation.response);
+      excess[positive ? 1 : 0].add(model.test_error(task.test.features, task.test.response), peer);
     }
-    const auto tens = static_cast<double>(draws.count);
-    std::printf("%-20s %6td %8s %7.1f%% %7.1f%% %+6.1f\n", name, train,
-                positive ? "positive" : "negative", 10 * cleaned / tens, 10 * checked / tens,
-                100 * worst);
-    std::fflush(stdout);
+    auto all_checked = right;
+    all_checked.validation = {stack_rows(right.train.features, right.validation.features),
+                              stack_rows(right.train.response, right.validation.response)};
+    excess[2].add(example::checked_rows_error(all_checked), peer);
   }
+  std::printf("%-20s %6td %6.1f%%", name, train, 100 * checked / static_cast<double>(count));
+  for (const Excess& each : excess) each.print(static_cast<double>(count));
+  std::printf("\n");
+  std::fflush(stdout);
 }
 
 SparseDataset<> generated(Index rows, Index features, double density) {
@@ -153,8 +174,9 @@ int main(int argc, char** argv) try {
   report("dense, 500 features", generated(8000, 500, 1), 5000, 1000, 0.3, once);
   report("1% of 5000 features", generated(15'000, 5000, 0.01), 10'000, 2000, 0.3, once);
 
-  std::printf("\n%-20s %6s %8s %8s %8s %6s\n", "data", "train", "flipped", "cleaned", "checked",
-              "worst");
+  std::printf("\nExcess over the checked rows' fit: mean, worst, and draws beyond 5 points\n");
+  std::printf("%-20s %6s %7s %17s %17s %17s\n", "data", "train", "checked", "negatives flipped",
+              "positives flipped", "all checked");
   if (const char* folder = std::getenv("BILEVEL_DATA")) {
     const auto report_file = [&](const char* name, Index train) {
       report_one_sided(name, read_libsvm(detail::text(folder, "/", name)), train, draws);

@@ -184,7 +184,7 @@ TEST_CASE("Cleaning gives a rare level the scale of a common one") {
 TEST_CASE("Cleaning tells one-sided flips from even ones, also in unbalanced classes") {
   const auto [up, down, towards] = GENERATE(std::tuple{0.0, 0.0, 0}, std::tuple{0.25, 0.25, 0},
                                             std::tuple{0.5, 0.0, 1}, std::tuple{0.0, 0.5, -1});
-  Random random(3);
+  Random random(GENERATE(range(0, 10)));
   const auto line = [&](Index rows, double raised, double lowered) {
     const Vector<double> scores = random.normal_vector(rows);
     Vector<double> labels = (scores + random.normal_vector(rows) / 2).array() - 0.5;
@@ -195,7 +195,7 @@ TEST_CASE("Cleaning tells one-sided flips from even ones, also in unbalanced cla
   };
   const auto noisy = line(4000, up, down);
   const auto flips = detail::compare_lines(noisy, line(1000, 0, 0));
-  CHECK(flips.towards == towards);
+  if (up + down > 0) CHECK(flips.towards == towards);  // No flips have no direction.
   CHECK(flips.rate == Approx((up + down) / 2).margin(0.05));
 }
 
@@ -221,6 +221,8 @@ TEST_CASE("Cleaning's gradients match finite differences") {
                    .ridge = 0.2,
                    .gain = 2.5,
                    .floor = GENERATE(0.0, 0.2),
+                   .trust = 0.05,
+                   .strays = {0, 0.4},
                    .wall = 0.4,
                    .reach = 0.5};
   Random random(2);
@@ -371,6 +373,13 @@ DATA_TEST_CASE("Under one-sided flips in public data, cleaning beats a fit on th
   // The levels are bus, opel, saab and van: cars against the rest.
   for (double& label : vehicles.response) label = label == 1 || label == 2 ? 1 : 0;
   check_one_sided(vehicles, 400, 40);
+  // By chance, these checked rows have few positives too, and hide most of the flips.
+  const auto fourclass = read_libsvm((testing::data_folder() / "fourclass_scale").string());
+  for (const std::uint64_t seed : {1383, 1891}) {
+    auto task = example::draw_noisy_labels(fourclass, 400, 100, 0, seed);
+    example::flip_one_class(task, true, 0.5, seed);
+    CHECK(test_error(clean(task), task) < example::checked_rows_error(task) + 0.05);
+  }
   const auto mushrooms = read_libsvm((testing::data_folder() / "mushrooms").string());
   for (std::uint64_t seed = 2; seed < 5; ++seed) {
     auto task = example::draw_noisy_labels(mushrooms, 1000, 100, 0, seed);

@@ -47,8 +47,9 @@ struct LabelLine {
 };
 
 /// Flips at the mean rate r multiply the line of right labels by 1 - 2r. If all go towards the
-/// label s, they also raise it by 2rs. One-sided flips are believed where they explain the two
-/// lines five times as well as even ones, each over all rates.
+/// label s, they also raise it by 2rs. Beforehand, even flips are as likely as the two one-sided
+/// kinds together. So one of those is believed where it explains the two lines twice as well, each
+/// over all rates.
 ///
 /// Otherwise the rate comes from the covariances, whose difference is shrunk, to 0 within its
 /// standard error.
@@ -75,7 +76,7 @@ Flips<T> compare_lines(const LabelLine<T>& noisy, const LabelLine<T>& right) {
     }
   }
   const int towards = evidence[0] > evidence[2] ? -1 : 1;
-  if (evidence[towards + 1] > 5 * evidence[1]) {
+  if (evidence[towards + 1] > 2 * evidence[1]) {
     return {weighted_rate[towards + 1] / evidence[towards + 1], towards};
   }
 

@@ -13,13 +13,14 @@
 
 namespace bilevel::detail {
 
-/// -log(floor + (1 - 2 floor) / (1 + exp(-margin))), and minus its derivative.
+/// -log(floor + (1 - floor - gap) / (1 + exp(-margin))), and minus its derivative: a label's chance
+/// rises with its margin from `floor` to 1 - `gap`.
 template <Real T>
-std::pair<T, T> logistic_loss(T margin, T floor) {
+std::pair<T, T> logistic_loss(T margin, T floor, T gap) {
   const T decay = std::exp(-std::abs(margin));
   const T wrong = (margin > 0 ? decay : 1) / (1 + decay);
   if (floor == 0) return {std::max(-margin, T(0)) + std::log1p(decay), wrong};
-  const T earned = (1 - 2 * floor) * (1 - wrong);
+  const T earned = (1 - floor - gap) * (1 - wrong);
   return {-std::log(floor + earned), wrong * earned / (floor + earned)};
 }
 
@@ -43,6 +44,11 @@ struct WeightPrior {
   /// The chance that this loss leaves to either label, however far a row is from the boundary. A
   /// bounded loss is nearer to the count of errors, where no line fits the classes.
   T floor = 0;
+  /// `trust` times that loss, summed over the training rows. Flips have given their labels,
+  /// negative and positive, to the shares `strays` of the other class, so a misfit there surprises
+  /// less.
+  T trust = 0;
+  std::array<T, 2> strays{};
   /// `wall` times half the squared distance of x from the box of `reach` around `level`. Where the
   /// validation rows can be separated, their loss falls for ever as the weights part, and the SVM
   /// becomes too ill conditioned to solve.
@@ -80,6 +86,7 @@ class CleaningProgram {
     signs_ = take_rows(signs, trained_);
     misfit_.resize(x_size());
     pull_.resize(x_size());
+    label_pull_.resize(x_size());
   }
 
   WeightPrior<T> prior;
@@ -165,7 +172,7 @@ class CleaningProgram {
       const T each = 1 / static_cast<T>(split_count() * std::ssize(split.validation));
       for (const Index held_out : split.validation) {
         const auto [loss, pull] =
-            logistic_loss(gain * store_.dot(held_out, part(y, t).data()), floor);
+            logistic_loss(gain * store_.dot(held_out, part(y, t).data()), floor, floor);
         total += each * loss;
         store_.add_to(held_out, -each * gain * pull, part(dy, t).data());
       }
@@ -195,12 +202,27 @@ class CleaningProgram {
   [[nodiscard]] Index row(Index k) const { return trained_[static_cast<std::size_t>(k)]; }
   [[nodiscard]] T slope(Index k) const { return prior.slopes[signs_[k] > 0 ? 1 : 0]; }
 
+  /// The prior's loss of the training labels at these margins. Its slopes go to label_pull_.
+  T label_loss(const Vector<T>& margins) {
+    label_pull_.setZero();
+    T total = 0;
+    for (Index k = 0; prior.trust > 0 && k < x_size(); ++k) {
+      const T stray = prior.strays[signs_[k] > 0 ? 1 : 0];
+      const T gap = (1 - stray) * prior.floor;
+      const auto [loss, pull] = logistic_loss(prior.gain * margins[k], stray + gap, gap);
+      total += prior.trust * loss;
+      label_pull_[k] = prior.trust * prior.gain * pull;
+    }
+    return total;
+  }
+
   /// The prior at x and mean_model_. Its gradient in the latter goes to model_gradient_.
   T prior_value(ConstRef<T> x, Ref<T> dx) {
     const auto rows = static_cast<T>(x_size());
     auto misfit = misfit_.array();
     auto pull = pull_.array();
     for (Index k = 0; k < x_size(); ++k) misfit[k] = store_.dot(row(k), mean_model_.data());
+    const T labels = label_loss(misfit_);
     // With m the margin: the loss is log(1 + e^-|m|) - min{m, 0}, and its slope e^-loss - 1.
     pull = (1 + (-misfit.abs()).exp()).log() - misfit.min(T(0));
     for (Index k = 0; k < x_size(); ++k)
@@ -215,7 +237,7 @@ class CleaningProgram {
     const auto standardised = mean_model_.head(deviations_.size()).cwiseProduct(deviations_);
     model_gradient_ << prior.ridge * standardised.cwiseProduct(deviations_), T(0);
     for (Index k = 0; k < x_size(); ++k) {
-      store_.add_to(row(k), -slope(k) * pull_[k] * dx[k], model_gradient_.data());
+      store_.add_to(row(k), -slope(k) * pull_[k] * dx[k] - label_pull_[k], model_gradient_.data());
     }
 
     const T drift = x.mean() - prior.level;
@@ -227,9 +249,9 @@ class CleaningProgram {
       outside += excess * excess;
       dx[k] += prior.wall * excess;
     }
-    return prior.spread * cost / rows + (prior.wall * outside + prior.anchor * drift * drift +
-                                         prior.ridge * standardised.squaredNorm()) /
-                                            2;
+    const T squares = prior.wall * outside + prior.anchor * drift * drift +
+                      prior.ridge * standardised.squaredNorm();
+    return labels + prior.spread * cost / rows + squares / 2;
   }
 
   const RowStore<T>& store_;
@@ -240,7 +262,7 @@ class CleaningProgram {
   std::vector<WeightedSvm<T>> svms_;
   std::vector<Index> trained_;
   Vector<T> share_, weights_, by_row_, by_split_, mean_model_, model_gradient_;
-  Vector<T> log_weights_, signs_, misfit_, pull_;
+  Vector<T> log_weights_, signs_, misfit_, pull_, label_pull_;
   struct {
     Vector<T> x, y, dx, dy;
     T value = 0;

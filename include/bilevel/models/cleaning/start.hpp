@@ -144,11 +144,15 @@ WeightPrior<T> choose_prior(const CleaningProgram<T>& program, T strength, Flips
   if (flips.towards != 0) {
     // Only one label is in doubt. Its rows lose weight as they misfit, and the other class gets
     // back its share. The wrong rows mislead as a body, so the prior is weaker still.
+    const std::size_t doubted = flips.towards > 0 ? 1 : 0;
     prior.slopes = {least_slope, least_slope};
-    prior.slopes[flips.towards > 0 ? 1 : 0] = std::max(T(1.3) * severity, least_slope);
+    prior.slopes[doubted] = std::max(T(1.3) * severity, least_slope);
     prior.lean = T(0.6) * severity * static_cast<T>(flips.towards);
     prior.spread *= std::pow(T(0.25), severity);
     prior.ridge *= T(0.6);
+    // The flips' model is only estimated, so a training label counts as a fifth of a checked one.
+    prior.trust = unit / 5;
+    prior.strays[doubted] = std::min(2 * flips.rate, T(1));
   }
   return prior;
 }
