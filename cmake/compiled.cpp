@@ -1,6 +1,7 @@
 // The source of bilevel::compiled: every instance that a header names in BILEVEL_PRECOMPILED.
 #define BILEVEL_COMPILING
 #include <bilevel/oracle/sparse_derivatives.hpp>
+#include <bilevel/problem/check_gradient.hpp>
 #include <bilevel/solve.hpp>
 
 #if defined(BILEVEL_COMPILED)

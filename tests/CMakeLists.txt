@@ -29,14 +29,23 @@ function(bilevel_add_test name)
   endforeach()
 endfunction()
 
-# One program for each folder. In ext/, one for each file, as each needs its own library.
+# One program for each folder, but folders that instantiate the same templates share one: the
+# first that is named here. In ext/, one for each file, as each needs its own library.
 file(GLOB folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*_test.cpp)
 list(TRANSFORM folders REPLACE "/.*" "")
 list(REMOVE_DUPLICATES folders)
 list(REMOVE_ITEM folders ext)
-foreach(folder IN LISTS folders)
-  file(GLOB files CONFIGURE_DEPENDS ${folder}/*_test.cpp ${folder}/*.hpp)
-  bilevel_add_test(${folder} ${files})
+foreach(group IN ITEMS "solve forms" "certificate dca gaffa lower oracle penalties structure"
+                       "models data" "core algebra convex problem sets support" ${folders})
+  separate_arguments(group)
+  list(GET group 0 name)
+  if(name IN_LIST folders)
+    list(REMOVE_ITEM folders ${group})
+    list(TRANSFORM group APPEND /*_test.cpp OUTPUT_VARIABLE sources)
+    list(TRANSFORM group APPEND /*.hpp OUTPUT_VARIABLE headers)
+    file(GLOB files CONFIGURE_DEPENDS ${sources} ${headers})
+    bilevel_add_test(${name} ${files})
+  endif()
 endforeach()
 
 file(GLOB files CONFIGURE_DEPENDS ext/*_test.cpp)

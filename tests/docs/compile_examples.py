@@ -1,6 +1,7 @@
 """Compiles every cpp block of README.md and docs/.
 
 Blocks that include the same headers of ours are compiled as one unit, each in its own namespace.
+So are all that include the whole library.
 Usage: compile_examples.py MISSING COMPILER [FLAG...]
 MISSING is a regular expression for the includes whose libraries are not installed.
 """
@@ -15,6 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^ *```(?:cpp|c\+\+)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 INCLUDE = re.compile(r'^ *#include [<"](.*)[>"].*$', re.MULTILINE)
+WHOLE_LIBRARY = frozenset({"bilevel/bilevel.hpp"})
 
 
 @dataclass
@@ -50,7 +52,8 @@ def main() -> int:
         if any(re.search(missing, name) for name in includes):
             print(f"{block.page}:{block.line}: left out, as its library is missing")
         else:
-            groups[frozenset(name for name in includes if "bilevel/" in name)].append(block)
+            ours = frozenset(name for name in includes if "bilevel/" in name)
+            groups[ours & WHOLE_LIBRARY or ours].append(block)
 
     command = [*compiler, "-Wno-return-type", "-x", "c++", "-"]
     failures = sum(

@@ -230,4 +230,6 @@ class BasisFactor {
   SparseVector<T> first_, second_;
 };
 
+BILEVEL_PRECOMPILED(class BasisFactor<double>);
+
 }  // namespace bilevel::detail

@@ -206,4 +206,6 @@ class KktSystem {
   bool analysed_ = false, fits_ = false, factored_ = false, holds_ = false;
 };
 
+BILEVEL_PRECOMPILED(class KktSystem<double>);
+
 }  // namespace bilevel::detail

@@ -269,4 +269,6 @@ class SparseLdlt {
   Index surplus_ = 0;
 };
 
+BILEVEL_PRECOMPILED(class SparseLdlt<double>);
+
 }  // namespace bilevel::detail

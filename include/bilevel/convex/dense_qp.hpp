@@ -263,4 +263,6 @@ class DenseQp {
   std::vector<char> is_working_;
 };
 
+BILEVEL_PRECOMPILED(class DenseQp<double>);
+
 }  // namespace bilevel::detail

@@ -267,4 +267,6 @@ class DenseView {
   Random random_;
 };
 
+BILEVEL_PRECOMPILED(class DenseView<double>);
+
 }  // namespace bilevel::detail

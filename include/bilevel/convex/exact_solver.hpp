@@ -34,4 +34,6 @@ class ExactSolver {
   LargeSolver<T> large_;
 };
 
+BILEVEL_PRECOMPILED(class ExactSolver<double>);
+
 }  // namespace bilevel::detail

@@ -78,4 +78,6 @@ class LargeSolver {
   bool factored_ = false;  // the last solve
 };
 
+BILEVEL_PRECOMPILED(class LargeSolver<double>);
+
 }  // namespace bilevel::detail

@@ -207,4 +207,6 @@ class NewtonRefinement {
   T radius_ = 1;
 };
 
+BILEVEL_PRECOMPILED(class NewtonRefinement<double>);
+
 }  // namespace bilevel::detail

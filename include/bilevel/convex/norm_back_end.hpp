@@ -120,4 +120,6 @@ class NormBackEnd {
   Bundle<T> bundle_;
 };
 
+BILEVEL_PRECOMPILED(class NormBackEnd<double>);
+
 }  // namespace bilevel

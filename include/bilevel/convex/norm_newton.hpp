@@ -234,4 +234,6 @@ class NormNewton {
   bool arrived_ = false;  // the last step has solved its stage
 };
 
+BILEVEL_PRECOMPILED(class NormNewton<double>);
+
 }  // namespace bilevel::detail

@@ -258,4 +258,6 @@ class NormSystem {
   bool converged_ = true, asked_ = false, offered_ = false;
 };
 
+BILEVEL_PRECOMPILED(class NormSystem<double>);
+
 }  // namespace bilevel::detail

@@ -248,4 +248,6 @@ class NormTerms {
   bool has_sparse_ = false;
 };
 
+BILEVEL_PRECOMPILED(class NormTerms<double>);
+
 }  // namespace bilevel::detail

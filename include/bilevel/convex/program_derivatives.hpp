@@ -121,4 +121,6 @@ class ProgramDerivatives {
   bool probing_ = false;
 };
 
+BILEVEL_PRECOMPILED(class ProgramDerivatives<double>);
+
 }  // namespace bilevel::detail

@@ -74,4 +74,6 @@ class Rescaling {
   bool trivial_ = true;
 };
 
+BILEVEL_PRECOMPILED(class Rescaling<double>);
+
 }  // namespace bilevel::detail

@@ -238,4 +238,6 @@ class SaddleView {
   Vector<T> shift_, right_, noise_;
 };
 
+BILEVEL_PRECOMPILED(class SaddleView<double>);
+
 }  // namespace bilevel::detail

@@ -321,4 +321,6 @@ class SimplexLp : public SimplexState<T> {
   std::uint32_t shuffle_ = 0;
 };
 
+BILEVEL_PRECOMPILED(class SimplexLp<double>);
+
 }  // namespace bilevel::detail

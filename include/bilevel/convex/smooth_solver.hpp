@@ -29,4 +29,6 @@ class SmoothSolver {
   detail::LargeSolver<T> large_;
 };
 
+BILEVEL_PRECOMPILED(class SmoothSolver<double>);
+
 }  // namespace bilevel

@@ -242,4 +242,6 @@ class Tableau {
   Vector<T> probe_, padded_, checksum_;
 };
 
+BILEVEL_PRECOMPILED(class Tableau<double>);
+
 }  // namespace bilevel::detail

@@ -149,4 +149,6 @@ struct Result {
   }
 };
 
+BILEVEL_PRECOMPILED(struct Result<double>);
+
 }  // namespace bilevel

@@ -114,6 +114,8 @@ class Assembly {
   T* values_ = nullptr;
 };
 
+BILEVEL_PRECOMPILED(class Assembly<double>);
+
 template <Real T>
 bool Assembly<T>::next_pass() {
   if (values_ != nullptr) return false;

@@ -93,4 +93,6 @@ class DrivenDc : public DcState<T>, protected Method<T>, protected LowerSolver<T
   Index rescalings_told_ = 0;
 };
 
+BILEVEL_PRECOMPILED(class DrivenDc<double>);
+
 }  // namespace bilevel::detail

@@ -136,4 +136,6 @@ class Extrapolation {
   bool retreated_ = false;
 };
 
+BILEVEL_PRECOMPILED(class Extrapolation<double>);
+
 }  // namespace bilevel::detail

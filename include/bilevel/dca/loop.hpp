@@ -300,4 +300,6 @@ class DcLoop : public DrivenDc<T> {
   bool has_step_ = false, stage_tried_ = false, restoring_ = false, was_slow_ = false;
 };
 
+BILEVEL_PRECOMPILED(class DcLoop<double>);
+
 }  // namespace bilevel::detail

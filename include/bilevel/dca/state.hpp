@@ -276,4 +276,6 @@ class DcState {
   Index inner_iterations_ = 0;
 };
 
+BILEVEL_PRECOMPILED(class DcState<double>);
+
 }  // namespace bilevel::detail

@@ -56,4 +56,6 @@ class StepCheck {
   bool solved_ = false;
 };
 
+BILEVEL_PRECOMPILED(class StepCheck<double>);
+
 }  // namespace bilevel::detail

@@ -109,4 +109,6 @@ class ProximalSubproblem : public ConvexProgram<T> {
   detail::SubproblemTerms<T> terms_;
 };
 
+BILEVEL_PRECOMPILED(class ProximalSubproblem<double>);
+
 }  // namespace bilevel

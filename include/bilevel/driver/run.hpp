@@ -313,4 +313,6 @@ class Run {
   Audience<T> audience_{own_, monitor_, stage_iterations};
 };
 
+BILEVEL_PRECOMPILED(class Run<double>);
+
 }  // namespace bilevel::detail

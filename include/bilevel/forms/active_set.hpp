@@ -207,4 +207,6 @@ class ActiveSet {
   Matrix<T> normals_;
 };
 
+BILEVEL_PRECOMPILED(class ActiveSet<double>);
+
 }  // namespace bilevel::detail

@@ -269,4 +269,6 @@ class FreeTracker final : public Tracker<T> {
   bool central_, factored_ = false, flat_ = false;
 };
 
+BILEVEL_PRECOMPILED(class FreeTracker<double>);
+
 }  // namespace bilevel::detail

@@ -263,4 +263,6 @@ class KktProgram final : public ConvexProgram<T> {
   mutable Vector<T> point_, direction_, map_;
 };
 
+BILEVEL_PRECOMPILED(class KktProgram<double>);
+
 }  // namespace bilevel::detail

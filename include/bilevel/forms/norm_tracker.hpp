@@ -155,4 +155,6 @@ class NormTracker final : public Tracker<T> {
   bool saturated_ = false;
 };
 
+BILEVEL_PRECOMPILED(class NormTracker<double>);
+
 }  // namespace bilevel::detail

@@ -240,4 +240,6 @@ class ReducedProblem final : public ConvexProgram<T> {
   bool rough_ = false;
 };
 
+BILEVEL_PRECOMPILED(class ReducedProblem<double>);
+
 }  // namespace bilevel::detail

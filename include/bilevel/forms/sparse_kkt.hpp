@@ -292,4 +292,6 @@ class SparseKkt {
   bool too_large_ = false;
 };
 
+BILEVEL_PRECOMPILED(class SparseKkt<double>);
+
 }  // namespace bilevel::detail

@@ -257,4 +257,6 @@ class TangentCone {
   DenseLp<T> lp_;
 };
 
+BILEVEL_PRECOMPILED(class TangentCone<double>);
+
 }  // namespace bilevel::detail

@@ -227,4 +227,6 @@ class TangentSearch {
   std::vector<Sides> refused_;
 };
 
+BILEVEL_PRECOMPILED(class TangentSearch<double>);
+
 }  // namespace bilevel::detail

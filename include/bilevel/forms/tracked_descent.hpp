@@ -228,6 +228,8 @@ class TrackedDescent {
   bool symmetric_ = true, blocked_ = false;
 };
 
+BILEVEL_PRECOMPILED(class TrackedDescent<double>);
+
 /// Shifts for the entries of x that `is_weight` names, if X is a box that keeps them from being
 /// negative. An entry near 0 needs room to leave it.
 template <Real T, std::predicate<Index> IsWeight>

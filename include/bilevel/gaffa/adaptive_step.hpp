@@ -207,4 +207,6 @@ class AdaptiveStep {
   Vector<T> last_direction_;
 };
 
+BILEVEL_PRECOMPILED(class AdaptiveStep<double>);
+
 }  // namespace bilevel

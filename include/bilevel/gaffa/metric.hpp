@@ -168,4 +168,6 @@ class GapMetric {
   T x_curvature_ = 0, upper_x_curvature_ = 0;
 };
 
+BILEVEL_PRECOMPILED(class GapMetric<double>);
+
 }  // namespace bilevel::detail

@@ -117,6 +117,8 @@ class LowerLevel : public ConvexProgram<T> {
   mutable Matrix<T> joint_columns_;
 };
 
+BILEVEL_PRECOMPILED(class LowerLevel<double>);
+
 namespace detail {
 
 template <class P>

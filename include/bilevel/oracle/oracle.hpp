@@ -181,4 +181,6 @@ class Oracle : public Layout {
   Oracle& operator=(Oracle&&) noexcept = default;
 };
 
+BILEVEL_PRECOMPILED(class Oracle<double>);
+
 }  // namespace bilevel

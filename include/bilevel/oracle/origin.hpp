@@ -105,4 +105,6 @@ class Origin {
   T resolution_ = 0;
 };
 
+BILEVEL_PRECOMPILED(class Origin<double>);
+
 }  // namespace bilevel::detail

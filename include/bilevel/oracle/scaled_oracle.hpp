@@ -112,4 +112,6 @@ class ScaledOracle final : public Oracle<T> {
   mutable Vector<T> at_, sum_;
 };
 
+BILEVEL_PRECOMPILED(class ScaledOracle<double>);
+
 }  // namespace bilevel::detail

@@ -187,6 +187,8 @@ class GradientChecker {
   GradientCheck<T> result_;
 };
 
+BILEVEL_PRECOMPILED(class GradientChecker<double>);
+
 }  // namespace detail
 
 /// Checks an objective, constraints or a whole Problem against finite differences at (x, y),

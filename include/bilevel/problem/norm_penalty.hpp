@@ -198,6 +198,8 @@ class NormPenalty {
   std::shared_ptr<const Data> data_;
 };
 
+BILEVEL_PRECOMPILED(class NormPenalty<double>);
+
 template <class M, class Weights = std::vector<Index>>
 NormPenalty(const M&, const std::vector<Index>&, const Weights&) -> NormPenalty<detail::RealOf<M>>;
 

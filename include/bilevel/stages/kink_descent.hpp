@@ -147,4 +147,6 @@ class KinkDescent {
   bool ran_away_ = false;
 };
 
+BILEVEL_PRECOMPILED(class KinkDescent<double>);
+
 }  // namespace bilevel::detail

@@ -127,4 +127,6 @@ class WeightDescent {
   Vector<T> is_weight_, gradient_;
 };
 
+BILEVEL_PRECOMPILED(class WeightDescent<double>);
+
 }  // namespace bilevel::detail

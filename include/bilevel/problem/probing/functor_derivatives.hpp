@@ -108,4 +108,6 @@ class FunctorDerivatives {
   std::array<std::optional<SparseHessian<T>>, 2> hessians_;  // in all the variables, and in y
 };
 
+BILEVEL_PRECOMPILED(class FunctorDerivatives<double>);
+
 }  // namespace bilevel::detail

@@ -276,4 +276,6 @@ class SparseHessian : public FixedPattern<T> {
   bool settled_ = false;  // it is known to be constant
 };
 
+BILEVEL_PRECOMPILED(class SparseHessian<double>);
+
 }  // namespace bilevel::detail

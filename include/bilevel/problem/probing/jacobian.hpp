@@ -182,4 +182,6 @@ class SparseJacobian : public FixedPattern<T> {
   bool settled_ = false;  // it is known to be constant
 };
 
+BILEVEL_PRECOMPILED(class SparseJacobian<double>);
+
 }  // namespace bilevel::detail
