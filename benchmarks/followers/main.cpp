@@ -82,7 +82,7 @@ int main(int argc, char** argv) {
     const auto s = static_cast<std::uint64_t>(seed);
     for (const Instance& p :
          {linear(10, 10, 10, s), linear(25, 25, 25, s), linear(50, 50, 50, s),
-          linear(100, 100, 100, s), quadratic(20, 20, 20, s, false),
+          linear(100, 100, 100, s), linear(300, 300, 300, s), quadratic(20, 20, 20, s, false),
           quadratic(50, 50, 50, s, false), pricing(5, 5, s), pricing(8, 10, s), pricing(10, 15, s),
           market(12, 2, s), market(40, 4, s), market(120, 6, s)}) {
       const auto upper = Instance::objective(p.F);

@@ -66,6 +66,7 @@ struct Program {
     p.c -= p.Q * point + p.A.transpose() * z;
     weight = std::pow(10, kind.spread * random.uniform(-1, 1));
     p.Q *= weight, p.c *= weight, p.most *= weight;
+    multipliers = weight * z;
   }
 
   /// The objective with its penalties, over its scale; infinite outside the constraints.
@@ -82,7 +83,7 @@ struct Program {
   }
 
   bilevel::MatrixProgram<> matrices;
-  Vec point;
+  Vec point, multipliers;
   double weight = 1;
 };
 

@@ -1,5 +1,6 @@
 #include "bilevel/convex/sparse_newton.hpp"
 
+#include "bilevel/convex/large_solver.hpp"
 #include "convex/planted_programs.hpp"
 #include "support/catch.hpp"
 
@@ -52,6 +53,44 @@ TEST_CASE("It solves degenerate and badly scaled LPs and QPs, cold and then warm
     CHECK(solver.refine(1e-7, {}, solution).proved);
   }
   CHECK(2 * warm < cold);
+}
+
+TEST_CASE("An LP's exact solution is confirmed with no factor, and a near one is not") {
+  const planted::Program p(300, 300, {0, 0.3, 0}, GENERATE(range(0, 4)));
+  for (const double error : {0.0, 1e-10}) {
+    SparseNewton<> solver(64);
+    ConvexSolution<> solution{.point = p.point, .multipliers = (1 - error) * p.multipliers};
+    solver.solve(p.matrices, {.tolerance = 1e-7}, solution);
+    REQUIRE(solution.status == ConvexStatus::Solved);
+    CHECK(solver.refine(1e-7, {}, solution).proved == (error == 0));
+    CHECK(solver.refused_factor() == (error > 0));
+  }
+}
+
+TEST_CASE("A solution whose factor is too dear is refined by gradients") {
+  // min |u|^2 / 2 + c'u with A u <= A 1, for a random A: its factor fills in.
+  constexpr int n = 3000;
+  bilevel::Random random(1);
+  MatrixProgram<> program(n, n / 2);
+  planted::Entries entries;
+  for (int k = 0; k < 10 * n; ++k) entries.emplace_back(k / 20, random.index(n), random.normal());
+  program.A.setFromTriplets(entries.begin(), entries.end());
+  program.Q.setIdentity();
+  ConvexSolution<> solution{.point = Vec::Ones(n), .multipliers = Vec::Ones(n / 2)};
+  program.b = program.A * solution.point;
+  program.c = -solution.point - program.A.transpose() * solution.multipliers;
+  const auto scales = bilevel::estimate_scales(program, solution.point);
+  const bilevel::ConvexRequest<> request{.tolerance = 1e-7, .scales = &scales};
+
+  SparseNewton<> alone;
+  alone.compete_with(bilevel::thresholds.matrix_free_steps);
+  alone.solve(program, request, solution);
+  REQUIRE_FALSE(alone.refine(1e-7, {}, solution).proved);
+
+  bilevel::detail::LargeSolver<double> solver;
+  solver.solve(program, request, solution);
+  CHECK(solver.refine(program, request, 1e-7, solution).distance < 1e-4);
+  CHECK(solution.point.isConstant(1, 1e-6));
 }
 
 TEST_CASE("A long chain of equalities is solved to rounding") {

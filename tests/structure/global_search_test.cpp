@@ -139,6 +139,41 @@ struct Shop {
   }
 };
 
+TEST_CASE("the descent from a vertex keeps to the pieces, and often finds a better one") {
+  using namespace bilevel::detail;
+  int gains = 0;
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    const Instance p = followers::linear(8, 8, 8, seed);
+    const auto problem = p.problem(Instance::objective(p.F), std::identity());
+    const Vec x0 = p.start.head(p.nx);
+    const ProblemRunner runner(problem, x0, p.start.tail(p.ny), Vec());
+    const auto model = ModelReader<double>(runner.oracle()).read().value();
+    const LinearKkt<double> kkt(model);
+    KktRelaxation<double> relaxation(kkt, {});
+    // The first leaf of a tree is some piece's vertex.
+    PairTree<double> tree(relaxation);
+    Incumbent<double> point;
+    for (tree.plant(); !point.exists();) tree.grow(point, 1);
+    const double before = point.cutoff();
+    bilevel::Random random(seed);
+    descend_from_vertex(relaxation, random, point);
+    for (Index k = 0; k < relaxation.pairs(); ++k) {
+      CHECK(std::min(relaxation.size_of(k, Held::Slack, point.basis.values),
+                     relaxation.size_of(k, Held::Multiplier, point.basis.values)) < 1e-8);
+    }
+    CHECK(relaxation.own_value(point.value) >= by_matrices(p).lower_bound);
+    gains += point.value < before ? 1 : 0;
+  }
+  CHECK(gains >= 5);
+}
+
+TEST_CASE("the certificate takes the search's degenerate vertex of a large LP follower") {
+  const auto result = by_matrices(followers::linear(260, 260, 260, 11));
+  CAPTURE(result.report());
+  CHECK(result.converged());
+  CHECK(result.stages.front().outcome == "certified");
+}
+
 TEST_CASE("prices leave the plateau of zero revenue for the best ones") {
   Shop shop;
   const double curvature = GENERATE(0.0, 0.04);

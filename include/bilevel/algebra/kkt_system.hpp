@@ -71,6 +71,7 @@ class KktSystem {
 
   [[nodiscard]] Index entries() const { return diagonal.size() + static_cast<Index>(count_); }
   [[nodiscard]] const FactorSize& factor_size() const { return ldlt_.pattern.size; }
+  [[nodiscard]] bool is_refused() const { return analysed_ && !fits_; }
   [[nodiscard]] bool is_finite() const {
     return all_finite(diagonal) && std::isfinite(blas::kernel::sum(entries_.data(), count_));
   }

@@ -66,6 +66,17 @@ class FaceNewton {
     return view.evaluate(point);
   }
 
+  /// After `start`: whether the point solves an LP as it stands, to rounding. That takes no factor,
+  /// which a degenerate vertex may not have. Any other program needs one, to show that it is
+  /// convex.
+  bool needs_no_step(SaddleView<T>& view) {
+    for (Index i = 0; i < view.size(); ++i) {
+      if (std::abs(move_[i]) > slight * view.unit[i]) return false;
+    }
+    step_.resize(view.size());
+    return view.fill_system(point) && view.is_flat && holds_to_rounding(view);
+  }
+
   /// Whether each free entry's slope is within the rounding of its own terms. On a singular face
   /// further steps would only follow that noise.
   bool holds_to_rounding(const SaddleView<T>& view) {

@@ -39,8 +39,14 @@ class LargeSolver {
   /// Goes on from the answer to `request`, until the error is within the tolerance.
   Refinement<T> refine(const ConvexProgram<T>& program, const ConvexRequest<T>& request,
                        T tolerance, ConvexSolution<T>& solution) {
-    if (std::exchange(factored_, false))
-      return newton_.refine(tolerance, request.deadline, solution);
+    // A solve from a point that is good enough has not yet asked for its factor.
+    const auto by_newton = [&]() -> std::optional<Refinement<T>> {
+      const Refinement<T> found = newton_.refine(tolerance, request.deadline, solution);
+      return found.proved || !newton_.refused_factor() ? std::optional(found) : std::nullopt;
+    };
+    if (std::exchange(factored_, false)) {
+      if (const auto found = by_newton()) return *found;
+    }
     constexpr Index most = 20'000;
     for (Index spent = 0; spent < most;) {
       Index budget = next_leg(std::max(spent, thresholds.matrix_free_steps), most);
@@ -50,8 +56,8 @@ class LargeSolver {
       if (budget > 0) return found;
       if (!affords(program, solution, spent, request.deadline)) continue;
       newton_.solve(program, request, solution);
-      if (solution.status != ConvexStatus::Failed)
-        return newton_.refine(tolerance, request.deadline, solution);
+      if (solution.status == ConvexStatus::Failed) continue;
+      if (const auto last = by_newton()) return *last;
     }
     return {};
   }

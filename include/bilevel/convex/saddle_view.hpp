@@ -48,6 +48,7 @@ class SaddleView {
   /// The typical size of each entry. That of its slope is `energy` over it.
   Vector<T> unit;
   T energy = 1;
+  bool is_flat = false;  ///< The last Hessian has no entry.
   ProgramDerivatives<T> derivatives;
   KktSystem<T> system;
   Index most_entries = thresholds.factor_entries;  ///< Of the factor.
@@ -139,9 +140,18 @@ class SaddleView {
 
   /// Takes the derivatives at a point. False if there are none, or their factor is too large.
   bool linearise(const SaddlePoint<T>& at) {
+    if (!fill_system(at)) return false;
+    const FactorSize limit{most_entries,
+                           thresholds.factor_work(size(), system.entries(), rival_work)};
+    return system.analyse(pivots_, limit);
+  }
+
+  /// The same with no thought of a factor.
+  bool fill_system(const SaddlePoint<T>& at) {
     const SparseRows<T>* jacobian = derivatives.jacobian(primal(at.v));
     const SparseRows<T>* hessian = derivatives.hessian(primal(at.v), multipliers(at.v));
     if (hessian == nullptr || (jacobian == nullptr && m_ > 0)) return false;
+    is_flat = hessian->nonZeros() == 0;
     system.begin();
     pivots_.assign(size(), Pivot::Alone);
     for_entries(*hessian, [&](Index i, Index j, T value) {
@@ -179,9 +189,7 @@ class SaddleView {
       system.natural[i] = -force_ * length / (unit[i] * unit[i]);
       noise_[i] = 16 * machine_epsilon<T> * force_ * length / unit[i];
     }
-    const FactorSize limit{most_entries,
-                           thresholds.factor_work(size(), system.entries(), rival_work)};
-    return system.analyse(pivots_, limit) && system.is_finite();
+    return system.is_finite();
   }
 
   /// Factors the map's derivative plus a diagonal, which is infinite for an entry that stays. False

@@ -49,6 +49,7 @@ class SparseNewton {
   [[nodiscard]] const Vector<T>& witness() const { return witness_; }
   /// The entries of the last factor. For one that was refused, a count that it would exceed.
   [[nodiscard]] Index factor_entries() const { return view_.system.factor_size().entries; }
+  [[nodiscard]] bool refused_factor() const { return view_.system.is_refused(); }
   [[nodiscard]] Index factorisations() const { return view_.system.factorisations; }
 
  private:
@@ -247,6 +248,10 @@ detail::Refinement<T> SparseNewton<T>::refine(T tolerance, const Deadline& deadl
   request_.deadline = deadline;
   most_ = iterations_ + 100;
   early_stop_ = 0;
+  if (distance_ > distance && has_walls_ && iterations_ == 0) {
+    face_.start(view_, best_, false);
+    if (face_.needs_no_step(view_)) distance_ = 0;
+  }
   if (distance_ > distance) {
     distance_ = infinity<T>;
     // Dependent rows that are each met within the tolerance may not all reach zero together.

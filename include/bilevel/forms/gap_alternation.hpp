@@ -22,8 +22,9 @@ class GapAlternation {
   Vector<T> weights;
 
   /// Leaves the relaxation at a point whose pairs are complementary, or as nearly as it got. False
-  /// if it has no point.
-  bool run(const Vector<T>& from) {
+  /// if it has no point. Weights that are and grow `alike` price the gap itself, which at a fixed x
+  /// is convex, so that they close it in a few steps.
+  bool run(const Vector<T>& from, bool alike = false) {
     for (Index p = 0; p < r_.pairs(); ++p) {
       on_slacks_[p] = weights[p] * r_.size_of(p, Held::Multiplier, from);
       on_multipliers_[p] = weights[p] * r_.size_of(p, Held::Slack, from);
@@ -39,7 +40,7 @@ class GapAlternation {
         if (step % 2 == 0) {
           on_slacks_[p] = weights[p] * r_.multiplier(p);
         } else {
-          if (r_.is_violated(p)) weights[p] *= growth;
+          if (alike || r_.is_violated(p)) weights[p] *= growth;
           on_multipliers_[p] = weights[p] * r_.slack(p);
         }
       }

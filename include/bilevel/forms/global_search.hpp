@@ -10,7 +10,7 @@
 #include "bilevel/forms/brittleness.hpp"
 #include "bilevel/forms/gap_alternation.hpp"
 #include "bilevel/forms/neighbourhoods.hpp"
-#include "bilevel/forms/pair_tree.hpp"
+#include "bilevel/forms/vertex_descent.hpp"
 
 namespace bilevel::detail {
 
@@ -115,7 +115,7 @@ class GlobalSearch {
     const Vector<T> upper = blas::copy_of(blas::head(r_.lp.upper, nx));
     for (Index j = 0; j < nx; ++j) r_.lp.lower[j] = r_.lp.upper[j] = x[j] / r_.units()[j];
     blas::fill(alternation_.weights, 100 * range() / root_gap_);
-    const bool feasible = alternation_.run(root_);
+    const bool feasible = alternation_.run(root_, true);
     blas::copy(blas::head(r_.lp.lower, nx), lower);
     blas::copy(blas::head(r_.lp.upper, nx), upper);
     if (!feasible) return;
@@ -182,7 +182,10 @@ class GlobalSearch {
       grow_local_tree(point, nodes_at_end);
       is_local = local_.is_exhausted();
     }
-    return is_local;
+    if (is_local || !rows_move) return is_local;
+    r_.lp.work_limit = r_.lp.work() + 4 * thresholds.search_work;
+    descend_from_vertex(r_, random_, point);
+    return false;
   }
 
   /// Replaces a brittle best point by the best sturdy local solution of a further walk.

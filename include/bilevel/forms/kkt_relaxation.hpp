@@ -83,6 +83,12 @@ class KktRelaxation {
     return lp.least_rise(gap(p, side).variable, gap(p, side).bound);
   }
 
+  /// After Solved: the rate at which the objective changes as the pair's slack leaves zero.
+  [[nodiscard]] T slope_in_slack(Index p) const {
+    const BoundGap<T>& slack = gap(p, Held::Slack);
+    return slack.sign * lp.reduced_cost(slack.variable);
+  }
+
   /// Adds prices on the pairs' slacks and multipliers to F. Those that are each other's values make
   /// up the duality gap.
   void set_prices(const Vector<T>& on_slacks, const Vector<T>& on_multipliers) {
