@@ -174,6 +174,17 @@ TEST_CASE("the certificate takes the search's degenerate vertex of a large LP fo
   CHECK(result.stages.front().outcome == "certified");
 }
 
+TEST_CASE("a proved bid is searched for once, and its tie takes the certificate few Hessians") {
+  const Instance p = followers::market(40, 4, GENERATE(1, 5));
+  const auto result = by_matrices(p);
+  CAPTURE(result.report());
+  CHECK(result.converged());
+  CHECK(result.gap() < 1e-6);
+  Index evaluations = 0;
+  for (const auto& stage : result.stages) evaluations += stage.evaluations;
+  CHECK(evaluations < 10 * p.ny);
+}
+
 TEST_CASE("prices leave the plateau of zero revenue for the best ones") {
   Shop shop;
   const double curvature = GENERATE(0.0, 0.04);

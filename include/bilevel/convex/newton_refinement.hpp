@@ -31,7 +31,7 @@ class NewtonRefinement {
     Vector<T>& u = solution.point;
     const T too_far = request.divergence * (1 + max_abs(u));
     Refinement<T> found;
-    for (int k = 0; k < most_steps && (k == 0 || !request.deadline.passed()); ++k) {
+    for (int k = 0, creeps = 0; k < most_steps && (k == 0 || !request.deadline.passed()); ++k) {
       if (!linearise(u, goal)) return {};
       drop_specks();
       if (find_residual(u)) {
@@ -43,6 +43,9 @@ class NewtonRefinement {
       if (!solve_model(u, allowed, goal, found.proved)) return {};
       found.distance = find_residual(u, true) ? 0 : step_length(u);
       const bool settled = found.distance <= allowed / 2 && found.distance > last / 2;
+      // Along a tie, the last digits of the program's data leave a slope that no step changes.
+      creeps = found.distance <= 100 * allowed && meets_no_curvature() ? creeps + 1 : 0;
+      if (creeps == 3) break;
       if (found.distance <= goal || settled || !advance(u) || max_abs(u) > too_far) break;
     }
     program_->project(u);
@@ -168,6 +171,17 @@ class NewtonRefinement {
       if ((residual_[j] > 0 ? below_ : above_)[j] == 0) held_.push_back(norms_.size() + j);
     }
     return convexifier_.apply(hessian_, residual_, shift, held_, model_, qp_);
+  }
+
+  /// Whether the step's length is set by the raised diagonal alone.
+  [[nodiscard]] bool meets_no_curvature() const {
+    const auto& step = qp_.step();
+    T own = 0, raised = 0;
+    for (Index j = 0; j < view_.size(); ++j) {
+      own += step[j] * blas::dot(blas::column(hessian_, j), step);
+      raised += (model_.hessian(j, j) - hessian_(j, j)) * step[j] * step[j];
+    }
+    return std::abs(own) <= raised / 100;
   }
 
   [[nodiscard]] T step_length(const Vector<T>& u) const {

@@ -29,6 +29,8 @@ void find_units(Run<T>& run, const Candidate<T>& from) {
   if (run.certified() && run.solution().horizon_gain > 0) return;
   // Only a solution that is exact in any units comes with that move.
   if (run.solution().softest.size() > 0) return;
+  // A bound is proved in units of its own.
+  if (run.certified() && std::isfinite(run.lower_bound)) return;
   const Index size = primal_size(run.oracle());
   const auto near_one = [](T v) { return std::abs(v) >= T(1) / 30 && std::abs(v) <= 100; };
   const T* entries = from.point.data();
