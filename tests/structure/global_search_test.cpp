@@ -179,7 +179,7 @@ TEST_CASE("a proved bid is searched for once, and its tie takes the certificate 
   const auto result = by_matrices(p);
   CAPTURE(result.report());
   CHECK(result.converged());
-  CHECK(result.gap() < 1e-6);
+  CHECK(result.gap() < 1e-6 * std::abs(result.upper_value));
   Index evaluations = 0;
   for (const auto& stage : result.stages) evaluations += stage.evaluations;
   CHECK(evaluations < 10 * p.ny);
